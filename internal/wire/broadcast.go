@@ -1,0 +1,106 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+)
+
+// Broadcast is a message between the Plumtree machines of one topic.
+type Broadcast interface {
+	Message
+	broadcast()
+}
+
+// Ask opens a link, or announces its end, and calls for an Answer.
+type Ask struct{ Leaving bool }
+
+// Answer says which messages the sender is owed, and how many it has published.
+type Answer struct {
+	Age   time.Duration // the sender wants what was published within this time
+	Clock int64         // its Unix time, used only to estimate the transit
+
+	// Leaving marks the answer to an Ask of the same name. Only it sets the rest.
+	Leaving   bool
+	Epoch     uint64
+	Published uint64 // the last seq that the sender has assigned
+	Direct    uint64 // the last seq of a direct message meant for the receiver
+}
+
+// Data carries a batch.
+type Data struct {
+	Batch   *batch.Batch
+	Age     time.Duration // how long relays have held the batch
+	Start   uint64        // the first seq published after the receiver joined; 0 if unknown
+	Skipped bool          // the sender cannot supply what it left out before this batch
+	Scouted bool
+	Repair  bool
+}
+
+// Scout announces a batch by its header.
+type Scout struct {
+	Header  *batch.Header
+	Start   uint64 // as in Data
+	Expired bool   // the sender can supply nothing more up to this batch's end
+}
+
+// Graft asks for every batch after the watermark, now and from now on.
+type Graft struct {
+	Source    batch.Source
+	Watermark uint64
+	Resend    bool // also those that were sent on this link before
+}
+
+// Prune undoes a Graft.
+type Prune struct{ Source batch.Source }
+
+// Have says that the sender can supply the seqs from Low to Watermark.
+type Have struct {
+	Source         batch.Source
+	Low, Watermark uint64
+	Age            time.Duration // since the sender reached the watermark
+}
+
+// Confirm says that the sender has stored the seqs up to the watermark.
+type Confirm struct {
+	Source    batch.Source
+	Watermark uint64
+	Unread    uint64 // how many of the last seqs it or its subtree has yet to read
+	Refused   []Span // exceptions, in rising order; told to the publisher only
+	Direct    bool
+}
+
+// A Span is the seqs from First to Last, both included.
+type Span struct{ First, Last uint64 }
+
+// MaxSpans is the most spans in one Confirm.
+const MaxSpans = 2 * batch.MaxCount
+
+// FollowsData reports whether m must not overtake the Data queued before it.
+func FollowsData(m Message) bool {
+	switch m := m.(type) {
+	case Disconnect:
+		return true
+	case Scout:
+		return m.Expired
+	}
+	return false
+}
+
+func (Ask) message()     {}
+func (Answer) message()  {}
+func (Data) message()    {}
+func (Scout) message()   {}
+func (Graft) message()   {}
+func (Prune) message()   {}
+func (Have) message()    {}
+func (Confirm) message() {}
+
+func (Ask) broadcast()     {}
+func (Answer) broadcast()  {}
+func (Data) broadcast()    {}
+func (Scout) broadcast()   {}
+func (Graft) broadcast()   {}
+func (Prune) broadcast()   {}
+func (Have) broadcast()    {}
+func (Confirm) broadcast() {}
