@@ -1,0 +1,281 @@
+package hyparview
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+const (
+	// keptChoices is how many neighbours of our own choosing no Request can
+	// evict, so that a flood of joins cannot surround us.
+	keptChoices = 2
+	// reservation is how long a Request holds a slot. A silent peer is waited
+	// for longer, but others are tried meanwhile.
+	reservation = 500 * time.Millisecond
+	// maxRedirects is how often in a row a refused Join follows a referral.
+	maxRedirects = 8
+	// youth is the age below which the end of a link counts as a flap.
+	youth = 5 * time.Second
+)
+
+// evictionRate limits the links that other peers can make us give up.
+var evictionRate = rate{burst: 4, interval: 250 * time.Millisecond}
+
+// A link is an entry of the active view.
+type link struct {
+	wire.Contact
+	id     wire.LinkID
+	chosen bool // we picked the peer
+	since  time.Time
+	flap   time.Duration // the wait before a retry, should the link die young
+	gossip bucket
+}
+
+// origin is why we ask a peer to be a neighbour.
+type origin uint8
+
+const (
+	fromSearch origin = iota // to fill a free slot
+	fromTarget               // it is a bootstrap or a lost peer
+	fromWalk                 // its ForwardJoin ended here
+)
+
+// A request is a Request of ours that has no answer yet.
+type request struct {
+	wire.Contact
+	id        wire.LinkID
+	kind      wire.RequestKind
+	origin    origin
+	redirects uint8
+	reserved  time.Time // until when it holds a slot
+	expires   time.Time
+}
+
+func (v *View) reserves(r request) bool { return r.reserved.After(v.now) }
+
+// insists reports whether the link is worth an eviction on our side.
+func (r request) insists() bool {
+	return r.kind == wire.Join || r.kind == wire.Merge || r.origin == fromWalk
+}
+
+// ask sends a Request to a peer that is not engaged. The result is valid until
+// the requests change.
+func (v *View) ask(c wire.Contact, kind wire.RequestKind, why origin) *request {
+	r := request{
+		Contact: c, id: wire.LinkID(v.cfg.Rand.Uint64()), kind: kind, origin: why,
+		reserved: v.now.Add(reservation), expires: v.now.Add(v.cfg.Timeout),
+	}
+	v.requests = append(v.requests, r)
+	v.env.Send(c, wire.Request{Link: r.id, Kind: kind})
+	return &v.requests[len(v.requests)-1]
+}
+
+// mayAsk bounds the unanswered Requests. Each origin has its own allowance, so
+// that dead peers of one sort cannot hold up the others.
+func (v *View) mayAsk(why origin) bool {
+	return count(v.requests, func(r request) bool { return r.origin == why }) < max(8, 3*v.cfg.Active)
+}
+
+func (v *View) expireRequests() {
+	// All have the same timeout, so the oldest is first.
+	for len(v.requests) > 0 && !v.requests[0].expires.After(v.now) {
+		r, _ := take(&v.requests, v.requests[0].ID)
+		v.disconnect(r.Contact, r.id, wire.Refused, nil)
+		v.unreachable(r.ID)
+	}
+}
+
+func (v *View) onRequest(from wire.Contact, m wire.Request) {
+	if l := find(v.links, from.ID); l != nil && l.id == m.Link {
+		return
+	}
+	// Of two crossing Requests, that of the lower peer ID is answered.
+	if find(v.requests, from.ID) != nil && v.cfg.Self < from.ID {
+		return
+	}
+	ours, crossed := take(&v.requests, from.ID)
+	old, replaced := v.unlink(from.ID, Failed)
+
+	if !v.open() && !crossed {
+		v.disconnect(from, m.Link, wire.Left, v.sample(from.ID))
+		return
+	}
+	room := v.free() > 0
+	if !room && (crossed || replaced || m.Kind != wire.Spare) {
+		room = len(v.links) < v.cfg.Active
+	}
+	if !room && (m.Kind != wire.Spare || crossed && ours.insists()) {
+		room = v.evictFor(from, crossed && ours.origin != fromWalk)
+	}
+	if !room {
+		v.disconnect(from, m.Link, wire.Refused, v.sample(from.ID))
+		v.met(from, refusedSpare)
+		return
+	}
+	v.env.Send(from, wire.Accept{Link: m.Link})
+	v.link(link{Contact: from, id: m.Link, chosen: old.chosen || crossed && ours.origin != fromWalk, flap: old.flap})
+	if crossed {
+		v.granted(ours)
+	}
+	if m.Kind == wire.Join && !replaced {
+		v.introduce(from)
+	}
+}
+
+func (v *View) onAccept(from wire.Contact, m wire.Accept) {
+	if l := find(v.links, from.ID); l != nil && l.id == m.Link {
+		return
+	}
+	r, ok := v.answered(from.ID, m.Link)
+	if !ok {
+		reason := wire.Refused
+		if v.phase == left {
+			reason = wire.Left
+		}
+		v.disconnect(from, m.Link, reason, nil)
+		return
+	}
+	chosen := r.origin != fromWalk
+	if len(v.links) < v.cfg.Active || r.insists() && v.evictFor(r.Contact, chosen) {
+		v.link(link{Contact: r.Contact, id: r.id, chosen: chosen})
+		v.granted(r)
+		return
+	}
+	// A peer that is alone finds its way in through these contacts.
+	v.disconnect(r.Contact, r.id, wire.Refused, v.sample(r.ID))
+	v.met(r.Contact, untried)
+}
+
+func (v *View) onDisconnect(from wire.Contact, m wire.Disconnect) {
+	contacts := m.Contacts[:min(len(m.Contacts), wire.MaxContacts)]
+	if l := find(v.links, from.ID); l != nil && l.id == m.Link {
+		v.linkEnded(*l, m.Reason, contacts)
+	} else if r, ok := v.answered(from.ID, m.Link); ok {
+		v.refused(r, m.Reason, contacts)
+	} else if m.Reason == wire.Left {
+		take(&v.passive, from.ID)
+	}
+}
+
+// answered removes and returns the Request that an answer names.
+func (v *View) answered(p peer.ID, id wire.LinkID) (request, bool) {
+	if r := find(v.requests, p); r == nil || r.id != id {
+		return request{}, false
+	}
+	return take(&v.requests, p)
+}
+
+// linkEnded handles a neighbour's Disconnect.
+func (v *View) linkEnded(l link, reason wire.Reason, contacts []wire.Contact) {
+	if reason == wire.Left {
+		v.unlink(l.ID, Left)
+		v.parted(l.ID)
+	} else {
+		v.unlink(l.ID, Evicted)
+		v.met(l.Contact, refusedUrgent)
+	}
+	v.env.Release(l.ID)
+	v.learn(contacts)
+	// The first contact is the peer that took our slot, or one that lost its
+	// slot with us. Linking to it closes the path that this link was part of.
+	if c, ok := v.referral(contacts); ok && reason != wire.Refused {
+		v.ask(c, v.urgency(), fromSearch)
+	}
+}
+
+// refused handles the refusal of a Request.
+func (v *View) refused(r request, reason wire.Reason, contacts []wire.Contact) {
+	v.env.Release(r.ID)
+	switch {
+	case reason == wire.Left:
+		v.absent(r.ID)
+	case r.kind == wire.Spare:
+		v.search.refusals--
+		v.met(r.Contact, refusedSpare)
+	default:
+		v.search.refusals--
+		v.met(r.Contact, refusedUrgent)
+	}
+	v.learn(contacts)
+	// The first contact is a neighbour of the refuser, so a link to it joins
+	// the same overlay. Any other contact might be as new as we are.
+	if (r.kind == wire.Join || r.kind == wire.Merge) && r.redirects < maxRedirects && v.cfg.Active > 1 {
+		if c, ok := v.referral(contacts); ok {
+			v.ask(c, r.kind, fromSearch).redirects = r.redirects + 1
+		}
+	}
+}
+
+// referral returns the first of the contacts, if it can be asked now.
+func (v *View) referral(contacts []wire.Contact) (wire.Contact, bool) {
+	if len(contacts) == 0 {
+		return wire.Contact{}, false
+	}
+	c := contacts[0]
+	return c, v.open() && c.ID != v.cfg.Self && !v.engaged(c.ID) && !v.buried(c.ID) &&
+		v.mayAsk(fromSearch) && v.dials.allow(v.now, dialRate)
+}
+
+// evictFor frees a slot for c, and refers the evicted peer to c, so that the
+// link is rerouted through c rather than cut. Unless we chose c, the eviction
+// is subject to evictionRate and keptChoices.
+func (v *View) evictFor(c wire.Contact, chosen bool) bool {
+	if v.cfg.Active == 1 {
+		return false // it would only leave another peer alone, which would ask in turn
+	}
+	protect := !chosen && count(v.links, func(l link) bool { return l.chosen }) <= keptChoices
+	victim := pick(v, v.links, func(l link) bool { return !protect || !l.chosen })
+	if victim == nil || !chosen && !v.evictions.allow(v.now, evictionRate) {
+		return false
+	}
+	l, _ := v.unlink(victim.ID, Evicted)
+	v.disconnect(l.Contact, l.id, wire.Evicted, v.sample(l.ID, c))
+	v.met(l.Contact, refusedSpare)
+	return true
+}
+
+// link puts a peer into a free slot of the active view.
+func (v *View) link(l link) {
+	l.since = v.now
+	if t := v.target(l.ID); t != nil {
+		l.flap = max(l.flap, t.flap)
+		update(&l.Contact, t.Contact)
+		v.settle(t)
+		t.wait = 0
+	}
+	take(&v.passive, l.ID)
+	take(&v.gone, l.ID)
+	take(&v.hints, l.ID)
+	v.links = append(v.links, l)
+	v.env.Up(l.ID)
+}
+
+// granted follows the link that a Request of ours led to.
+func (v *View) granted(r request) {
+	if r.kind == wire.Join {
+		v.joins--
+		v.search.calm = v.now.Add(reservation)
+	}
+	v.env.Send(r.Contact, wire.Shuffle{Contacts: v.sample(r.ID)})
+}
+
+// unlink takes p out of the active view, if it is there.
+func (v *View) unlink(p peer.ID, why Cause) (link, bool) {
+	l, ok := take(&v.links, p)
+	if !ok {
+		return l, false
+	}
+	v.env.Down(p, why)
+	v.vacated(why != Evicted || v.now.Sub(l.since) >= youth)
+	return l, true
+}
+
+func (v *View) disconnect(c wire.Contact, id wire.LinkID, reason wire.Reason, contacts []wire.Contact) {
+	v.env.Send(c, wire.Disconnect{Link: id, Reason: reason, Contacts: contacts})
+	if !v.engaged(c.ID) {
+		v.env.Release(c.ID)
+	}
+}

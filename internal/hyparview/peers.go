@@ -1,0 +1,106 @@
+package hyparview
+
+import (
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// An entry is an element of one of the View's lists of peers.
+type entry interface{ peerID() peer.ID }
+
+func (l link) peerID() peer.ID      { return l.ID }
+func (r request) peerID() peer.ID   { return r.ID }
+func (c candidate) peerID() peer.ID { return c.ID }
+func (t tombstone) peerID() peer.ID { return t.id }
+func (t *target) peerID() peer.ID   { return t.ID }
+func (h hint) peerID() peer.ID      { return h.ID }
+
+func index[E entry](list []E, p peer.ID) int {
+	for i := range list {
+		if list[i].peerID() == p {
+			return i
+		}
+	}
+	return -1
+}
+
+// find returns p's entry, valid until the list changes, or nil.
+func find[E entry](list []E, p peer.ID) *E {
+	if i := index(list, p); i >= 0 {
+		return &list[i]
+	}
+	return nil
+}
+
+// take removes p's entry and returns it.
+func take[E entry](list *[]E, p peer.ID) (e E, ok bool) {
+	i := index(*list, p)
+	if i < 0 {
+		return e, false
+	}
+	e = (*list)[i]
+	if *list = slices.Delete(*list, i, i+1); len(*list) == 0 {
+		*list = nil // an idle View keeps no room for a past burst
+	}
+	return e, true
+}
+
+func ids[E entry](list []E) []peer.ID {
+	out := make([]peer.ID, len(list))
+	for i, e := range list {
+		out[i] = e.peerID()
+	}
+	return out
+}
+
+func count[E any](list []E, match func(E) bool) (n int) {
+	for _, e := range list {
+		if match(e) {
+			n++
+		}
+	}
+	return n
+}
+
+// pick returns a random matching entry, valid until the list changes, or nil.
+func pick[E any](v *View, list []E, match func(E) bool) *E {
+	n := count(list, match)
+	if n == 0 {
+		return nil
+	}
+	n = v.cfg.Rand.IntN(n)
+	for i := 0; ; i++ {
+		if match(list[i]) {
+			if n == 0 {
+				return &list[i]
+			}
+			n--
+		}
+	}
+}
+
+// update gives old the record of c, if that is later.
+func update(old *wire.Contact, c wire.Contact) {
+	if c.Record != nil && (old.Record == nil || c.Record.Seq > old.Record.Seq) {
+		old.Record = c.Record
+	}
+}
+
+// refresh updates every copy that we hold of a peer's record.
+func (v *View) refresh(c wire.Contact) {
+	if l := find(v.links, c.ID); l != nil {
+		update(&l.Contact, c)
+	}
+	if r := find(v.requests, c.ID); r != nil {
+		update(&r.Contact, c)
+	}
+	if p := find(v.passive, c.ID); p != nil {
+		update(&p.Contact, c)
+	}
+	if t := v.target(c.ID); t != nil {
+		update(&t.Contact, c)
+	}
+}

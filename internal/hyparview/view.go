@@ -1,0 +1,249 @@
+// Package hyparview keeps one node's place in the overlay of one topic: a few
+// neighbours (the active view) and a reserve of contacts to replace them from
+// (the passive view).
+//
+// A View has no IO, lock, goroutine or clock. Equal calls and an equal random
+// source give equal effects. docs/protocol.md explains the rules.
+package hyparview
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// Config is what a View is told once.
+type Config struct {
+	Self            peer.ID
+	Active, Passive int           // the sizes of the views
+	Timeout         time.Duration // how long a Request may stay unanswered
+	Rand            *rand.Rand
+}
+
+// Cause says why a link ended.
+type Cause uint8
+
+// The causes of Env.Down.
+const (
+	Left    Cause = iota + 1 // either side left the topic
+	Evicted                  // either side wanted the link no more
+	Failed                   // the stream failed, or the peer had lost the link
+)
+
+// Env takes the effects of a View. It is called synchronously, and must not
+// call back into the View.
+type Env interface {
+	// Send dials if need be. It is reliable and in order per peer, until
+	// View.Failed reports that peer.
+	Send(to wire.Contact, m wire.Membership)
+	// Release follows the last Send to a peer that is neither a neighbour nor
+	// asked to be one. It may be repeated, and need not follow View.Failed.
+	Release(p peer.ID)
+	// Up reports a link. The peer has it up, or ended, before it reads
+	// anything sent from now on. Up and Down alternate for each peer.
+	Up(p peer.ID)
+	// Down reports the end of a link, before any Disconnect for it is sent.
+	Down(p peer.ID, why Cause)
+	// Self returns our current record.
+	Self() wire.Contact
+	// WantPeers invites a later call of View.Suggest.
+	WantPeers()
+}
+
+// phase is how far a View is on its way out.
+type phase uint8
+
+const (
+	member     phase = iota
+	handingOff       // leaving, but messages wait for a neighbour
+	winding          // leaving, and content with the present links
+	left
+)
+
+// A View is the membership state of one node in one topic. Its collections are
+// slices: they are small, and their order is the same in every run.
+type View struct {
+	cfg   Config
+	env   Env
+	phase phase
+
+	links    []link
+	requests []request
+	passive  []candidate
+	gone     []tombstone
+	targets  []*target
+	hints    []hint
+
+	search  search
+	joins   int   // Joins that bootstrap peers may still be asked to grant
+	check   timer // asks after a bootstrap peer that is no neighbour
+	shuffle timer
+	want    timer // calls Env.WantPeers
+
+	dials, evictions, replacements bucket
+
+	now, deadline time.Time
+}
+
+// New returns a View that knows nobody. It does nothing until it is called.
+func New(cfg Config, env Env) *View {
+	return &View{cfg: cfg, env: env, search: search{refusals: cfg.Active}}
+}
+
+// Receive handles a message from a peer.
+func (v *View) Receive(now time.Time, from wire.Contact, m wire.Membership) {
+	if from.ID == v.cfg.Self {
+		return
+	}
+	v.now = now
+	v.refresh(from)
+	switch m := m.(type) {
+	case wire.Request:
+		v.onRequest(from, m)
+	case wire.Accept:
+		v.onAccept(from, m)
+	case wire.Disconnect:
+		v.onDisconnect(from, m)
+	case wire.ForwardJoin:
+		v.onForwardJoin(from.ID, m)
+	case wire.Shuffle:
+		v.onShuffle(from, m)
+	}
+	v.Tick(now)
+}
+
+// Failed reports that a dial or a stream failed, and that whatever was queued
+// for p is lost.
+func (v *View) Failed(now time.Time, p peer.ID) {
+	v.now = now
+	if l, ok := v.unlink(p, Failed); ok {
+		v.lose(l)
+	} else if _, ok := take(&v.requests, p); ok {
+		v.unreachable(p)
+	}
+	v.Tick(now)
+}
+
+// Departed reports that p ended its stream gracefully. That voids a link, but
+// not a Request, which is answered on the next stream.
+func (v *View) Departed(now time.Time, p peer.ID) {
+	v.now = now
+	if _, ok := v.unlink(p, Left); ok {
+		v.env.Release(p)
+		v.parted(p)
+	}
+	v.Tick(now)
+}
+
+// Drop ends all dealings with a peer that the application does not admit, and
+// tells it of no other member. A bootstrap peer is asked again later.
+func (v *View) Drop(now time.Time, p peer.ID) {
+	v.now = now
+	if l, ok := v.unlink(p, Evicted); ok {
+		v.disconnect(l.Contact, l.id, wire.Refused, nil)
+	} else if r, ok := take(&v.requests, p); ok {
+		v.disconnect(r.Contact, r.id, wire.Refused, nil)
+	}
+	take(&v.hints, p)
+	v.absent(p)
+	v.Tick(now)
+}
+
+// Wind announces that we are leaving. Present links stay. New ones are sought
+// and accepted only if needNeighbor is set, and only while there is none.
+func (v *View) Wind(now time.Time, needNeighbor bool) {
+	if v.phase == left {
+		return
+	}
+	v.phase = winding
+	if needNeighbor {
+		v.phase = handingOff
+	}
+	v.Tick(now)
+}
+
+// Leave ends every link and withdraws every Request, for good.
+func (v *View) Leave(now time.Time) {
+	v.now, v.phase = now, left
+	// Neighbours are introduced in pairs, so that each pair can fill the two
+	// slots that we vacate with one link.
+	links := slices.Clone(v.links)
+	handovers := make([][]wire.Contact, len(links))
+	for i, l := range links {
+		var partner wire.Contact
+		if i^1 < len(links) {
+			partner = links[i^1].Contact
+		}
+		handovers[i] = v.sample(l.ID, partner)
+	}
+	for i, l := range links {
+		v.unlink(l.ID, Left)
+		v.disconnect(l.Contact, l.id, wire.Left, handovers[i])
+	}
+	requests := v.requests
+	v.requests, v.passive, v.gone, v.targets, v.hints = nil, nil, nil, nil, nil
+	for _, r := range requests {
+		v.disconnect(r.Contact, r.id, wire.Left, nil)
+	}
+	v.deadline = time.Time{}
+}
+
+// Tick does whatever is due. Every other input ends with it.
+func (v *View) Tick(now time.Time) {
+	v.now, v.deadline = now, time.Time{}
+	v.expireRequests()
+	if v.open() {
+		v.retryTargets()
+		v.fillSlots()
+		v.askForPeers()
+	}
+	if v.phase == member {
+		v.checkBootstrap()
+		v.startShuffle()
+	}
+	for _, r := range v.requests {
+		v.wakeAt(r.reserved)
+		v.wakeAt(r.expires)
+	}
+}
+
+// Deadline returns when Tick is next due, or zero if nothing is scheduled.
+func (v *View) Deadline() time.Time { return v.deadline }
+
+// Neighbors returns the active view, oldest link first.
+func (v *View) Neighbors() []peer.ID { return ids(v.links) }
+
+// IsNeighbor reports whether p is in the active view.
+func (v *View) IsNeighbor(p peer.ID) bool { return find(v.links, p) != nil }
+
+// Passive returns the passive view.
+func (v *View) Passive() []peer.ID { return ids(v.passive) }
+
+// Seeking reports whether a Request is unanswered or a peer is still to be tried.
+func (v *View) Seeking() bool {
+	return len(v.requests) > 0 ||
+		slices.ContainsFunc(v.targets, func(t *target) bool { return !t.due.IsZero() }) ||
+		len(v.links) < v.cfg.Active && (len(v.hints) > 0 || len(v.passive) > 0 && !v.searchOver())
+}
+
+// open reports whether new links are sought and accepted.
+func (v *View) open() bool {
+	return v.phase == member || v.phase == handingOff && len(v.links) == 0
+}
+
+// short reports whether we have so few neighbours that others must make room.
+func (v *View) short() bool { return len(v.links) < max(1, v.cfg.Active/2) }
+
+// free counts the slots that are neither taken nor reserved for an answer.
+func (v *View) free() int {
+	return v.cfg.Active - len(v.links) - count(v.requests, v.reserves)
+}
+
+// engaged reports whether p is a neighbour or has been asked to be one.
+func (v *View) engaged(p peer.ID) bool {
+	return v.IsNeighbor(p) || find(v.requests, p) != nil
+}
