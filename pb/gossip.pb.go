@@ -1249,6 +1249,7 @@ type Data struct {
 	Skipped       bool                   `protobuf:"varint,4,opt,name=skipped,proto3" json:"skipped,omitempty"` // the sender cannot supply what it left out before this batch
 	Scouted       bool                   `protobuf:"varint,5,opt,name=scouted,proto3" json:"scouted,omitempty"`
 	Repair        bool                   `protobuf:"varint,6,opt,name=repair,proto3" json:"repair,omitempty"`
+	StartAge      uint64                 `protobuf:"varint,7,opt,name=start_age,json=startAge,proto3" json:"start_age,omitempty"` // the age of the message at start
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1325,12 +1326,20 @@ func (x *Data) GetRepair() bool {
 	return false
 }
 
+func (x *Data) GetStartAge() uint64 {
+	if x != nil {
+		return x.StartAge
+	}
+	return 0
+}
+
 // Scout announces a batch by its header.
 type Scout struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Start         uint64                 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`     // as in Data
-	Expired       bool                   `protobuf:"varint,3,opt,name=expired,proto3" json:"expired,omitempty"` // the sender can supply nothing more up to this batch's end
+	Start         uint64                 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`                       // as in Data
+	Expired       bool                   `protobuf:"varint,3,opt,name=expired,proto3" json:"expired,omitempty"`                   // the sender can supply nothing more up to this batch's end
+	StartAge      uint64                 `protobuf:"varint,4,opt,name=start_age,json=startAge,proto3" json:"start_age,omitempty"` // as in Data
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1384,6 +1393,13 @@ func (x *Scout) GetExpired() bool {
 		return x.Expired
 	}
 	return false
+}
+
+func (x *Scout) GetStartAge() uint64 {
+	if x != nil {
+		return x.StartAge
+	}
+	return 0
 }
 
 // Graft asks for every batch after the watermark, now and from now on.
@@ -1695,18 +1711,20 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x04root\x18\x04 \x01(\fR\x04root\x12\x1c\n" +
 	"\tsignature\x18\x05 \x01(\fR\tsignature\x12\x10\n" +
 	"\x03key\x18\x06 \x01(\fR\x03key\x12\x16\n" +
-	"\x06direct\x18\a \x01(\bR\x06direct\"\xa5\x01\n" +
+	"\x06direct\x18\a \x01(\bR\x06direct\"\xc2\x01\n" +
 	"\x04Data\x12)\n" +
 	"\x06header\x18\x01 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x04R\x03age\x12\x14\n" +
 	"\x05start\x18\x03 \x01(\x04R\x05start\x12\x18\n" +
 	"\askipped\x18\x04 \x01(\bR\askipped\x12\x18\n" +
 	"\ascouted\x18\x05 \x01(\bR\ascouted\x12\x16\n" +
-	"\x06repair\x18\x06 \x01(\bR\x06repair\"b\n" +
+	"\x06repair\x18\x06 \x01(\bR\x06repair\x12\x1b\n" +
+	"\tstart_age\x18\a \x01(\x04R\bstartAge\"\x7f\n" +
 	"\x05Scout\x12)\n" +
 	"\x06header\x18\x01 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x04R\x05start\x12\x18\n" +
-	"\aexpired\x18\x03 \x01(\bR\aexpired\"=\n" +
+	"\aexpired\x18\x03 \x01(\bR\aexpired\x12\x1b\n" +
+	"\tstart_age\x18\x04 \x01(\x04R\bstartAge\"=\n" +
 	"\x05Graft\x12\x1c\n" +
 	"\twatermark\x18\x01 \x01(\x04R\twatermark\x12\x16\n" +
 	"\x06resend\x18\x02 \x01(\bR\x06resend\"\a\n" +

@@ -22,6 +22,8 @@ type Batch struct {
 	Body    []byte
 	Stubs   int // how many payloads are left out
 	Largest int // the size of the largest payload that is present
+
+	unwanted bool // the stubs are our own choice
 }
 
 // An Item is one message of a batch.
@@ -120,7 +122,7 @@ func (b *Batch) All() iter.Seq2[uint64, Item] {
 
 // Lacks reports whether a payload of at most limit bytes is left out.
 func (b *Batch) Lacks(limit int) bool {
-	if b.Stubs > 0 {
+	if b.Stubs > 0 && !b.unwanted {
 		for _, it := range b.All() {
 			if it.Stub && it.Size <= limit {
 				return true
@@ -150,6 +152,13 @@ func (b *Batch) Strip(drop func(seq uint64, payload []byte) bool) *Batch {
 		digest := it.digest()
 		return Item{Size: it.Size, Stub: true, Bytes: digest[:]}
 	})
+}
+
+// Unwanted returns the batch without any payload, and such that it lacks none.
+func (b *Batch) Unwanted() *Batch {
+	out := *b.Strip(func(uint64, []byte) bool { return true })
+	out.unwanted = true
+	return &out
 }
 
 // Within returns the batch without the payloads of more than limit bytes.

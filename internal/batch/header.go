@@ -5,6 +5,7 @@
 package batch
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -18,8 +19,9 @@ const (
 	// MaxCount is the most messages in one batch.
 	MaxCount = 1024
 	// MaxBytes is the most payload bytes in a batch of several messages. A
-	// larger message travels alone.
-	MaxBytes = 256 << 10
+	// larger message travels alone. A batch must fit well within the 128 KiB
+	// that a circuit relay carries by default, since relays cannot split one.
+	MaxBytes = 64 << 10
 	// MaxSeq is the highest seq. It leaves room to add to one without overflow.
 	MaxSeq = 1 << 62
 
@@ -34,6 +36,11 @@ const (
 type Source struct {
 	Publisher peer.ID
 	Epoch     uint64
+}
+
+// Compare orders sources by publisher, then by epoch.
+func (s Source) Compare(other Source) int {
+	return cmp.Or(cmp.Compare(s.Publisher, other.Publisher), cmp.Compare(s.Epoch, other.Epoch))
 }
 
 // A Header describes a batch. It is immutable once signed.

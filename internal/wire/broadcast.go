@@ -27,12 +27,19 @@ type Answer struct {
 	Direct    uint64 // the last seq of a direct message meant for the receiver
 }
 
+// Start is the first message that a publisher published after the receiver
+// joined, as far as the sender knows. The zero value says that it does not.
+type Start struct {
+	Seq uint64
+	Age time.Duration
+}
+
 // Data carries a batch.
 type Data struct {
 	Batch   *batch.Batch
 	Age     time.Duration // how long relays have held the batch
-	Start   uint64        // the first seq published after the receiver joined; 0 if unknown
-	Skipped bool          // the sender cannot supply what it left out before this batch
+	Start   Start
+	Skipped bool // the sender cannot supply what it left out before this batch
 	Scouted bool
 	Repair  bool
 }
@@ -40,8 +47,8 @@ type Data struct {
 // Scout announces a batch by its header.
 type Scout struct {
 	Header  *batch.Header
-	Start   uint64 // as in Data
-	Expired bool   // the sender can supply nothing more up to this batch's end
+	Start   Start
+	Expired bool // the sender can supply nothing more up to this batch's end
 }
 
 // Graft asks for every batch after the watermark, now and from now on.

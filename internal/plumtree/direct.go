@@ -1,0 +1,147 @@
+package plumtree
+
+import (
+	"slices"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// Direct batches go to the neighbours of the moment and no further. They are
+// not kept, so a link that fails takes them with it.
+
+// A directBatch is one of ours that some neighbours have yet to answer.
+type directBatch struct {
+	first, last uint64
+	cost        int
+	waiting     []*link
+	sentTo      int
+	misses      []int // by message, how many neighbours did not take it
+	failed      bool  // one of those went down rather than refuse
+}
+
+// A directInbox is the receiving side of one link.
+type directInbox struct {
+	got, done uint64
+	checking  []*Job
+	bytes     int
+}
+
+func (t *Tree) publishDirect(b *batch.Batch) {
+	d := &directBatch{first: b.First, last: b.Last(), cost: b.Cost(), misses: make([]int, b.Count)}
+	for l := range t.eachLink {
+		d.waiting = append(d.waiting, l)
+		t.env.Send(l.peer, wire.Data{Batch: b})
+	}
+	d.sentTo, d.failed = len(d.waiting), len(d.waiting) == 0
+	t.own.directSealed = d.last
+	t.own.directs = append(t.own.directs, d)
+	t.own.directBytes += d.cost
+	t.env.Deliver(Delivery{Batch: b, Via: t.cfg.Self.Publisher})
+	t.settleDirect()
+}
+
+func (t *Tree) onDirectConfirm(l *link, m wire.Confirm) {
+	if m.Watermark > t.own.directSealed {
+		return
+	}
+	for _, d := range t.own.directs {
+		if d.last > m.Watermark {
+			break
+		}
+		if !slices.Contains(d.waiting, l) {
+			continue
+		}
+		d.waiting = without(d.waiting, l)
+		for _, span := range m.Refused {
+			d.miss(span)
+		}
+	}
+	t.settleDirect()
+}
+
+func (d *directBatch) miss(span wire.Span) {
+	for seq := max(span.First, d.first); seq <= min(span.Last, d.last); seq++ {
+		d.misses[seq-d.first]++
+	}
+}
+
+// abandonDirect ends the direct traffic of a link in both directions.
+func (t *Tree) abandonDirect(l *link) {
+	for _, d := range t.own.directs {
+		if slices.Contains(d.waiting, l) {
+			d.waiting, d.failed = without(d.waiting, l), true
+			d.miss(wire.Span{First: d.first, Last: d.last})
+		}
+	}
+	t.settleDirect()
+	t.parked -= l.direct.bytes
+	l.direct = directInbox{}
+}
+
+func (t *Tree) settleDirect() {
+	for len(t.own.directs) > 0 && len(t.own.directs[0].waiting) == 0 {
+		d := t.own.directs[0]
+		t.own.directs = dropFirst(t.own.directs)
+		t.own.directBytes -= d.cost
+		for i, run := 0, 0; i < len(d.misses); i += run {
+			for run = 1; i+run < len(d.misses) && d.misses[i+run] == d.misses[i]; {
+				run++
+			}
+			t.env.Settled(true, uint64(run), d.outcome(d.misses[i]))
+		}
+	}
+}
+
+func (d *directBatch) outcome(misses int) Outcome {
+	switch {
+	case misses >= d.sentTo && d.failed:
+		return Abandoned
+	case misses >= d.sentTo:
+		return Refused
+	case misses > 0:
+		return Partial
+	}
+	return Confirmed
+}
+
+func (t *Tree) onDirect(l *link, b *batch.Batch) {
+	in := &l.direct
+	// An honest sender stays within its window, so only another loses a batch here.
+	if b.Publisher != l.peer || b.First <= in.got || in.bytes > maxWindow+4*t.largestBatch() {
+		return
+	}
+	in.got = b.Last()
+	if !t.cfg.Validate {
+		t.acceptDirect(l, b)
+		return
+	}
+	j := &Job{Batch: b, Via: l.peer, link: l, charged: b.Cost()}
+	in.checking = append(in.checking, j)
+	in.bytes += j.charged
+	t.parked += j.charged
+	if len(in.checking) == 1 {
+		t.env.Validate(j)
+	}
+}
+
+func (t *Tree) directValidated(j *Job) {
+	l, in := j.link, &j.link.direct
+	if l.down {
+		return
+	}
+	in.checking = dropFirst(in.checking)
+	in.bytes -= j.charged
+	t.parked -= j.charged
+	t.acceptDirect(l, j.Batch)
+	if len(in.checking) > 0 {
+		t.env.Validate(in.checking[0])
+	}
+}
+
+func (t *Tree) acceptDirect(l *link, b *batch.Batch) {
+	t.env.Deliver(Delivery{Batch: b, Via: l.peer})
+	refused := addRefusals(nil, l.direct.done, b)
+	l.direct.done = b.Last()
+	t.env.Send(l.peer, wire.Confirm{Source: b.Source, Watermark: b.Last(), Refused: refused, Direct: true})
+}

@@ -1,0 +1,258 @@
+package plumtree
+
+import (
+	"sort"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// A Job is a batch that has been received and is not delivered yet.
+type Job struct {
+	// Batch and Via do not change while the validator has the job.
+	Batch *batch.Batch
+	Via   peer.ID
+
+	source  *source // nil for a direct batch
+	link    *link   // whose quota it takes
+	charged int
+	born    instant
+	arrived instant
+	lost    uint64        // messages given up on just before it
+	end     *batch.Header // instead of Batch, when nothing follows the lost ones
+}
+
+func (t *Tree) onData(l *link, m wire.Data) {
+	b := m.Batch
+	payloads := uint64(b.Count) - uint64(b.Stubs)
+	t.counters.Copies += payloads
+	l.dataAt = t.now
+	if b.Direct {
+		t.onDirect(l, b)
+		return
+	}
+	s := t.witness(&b.Header)
+	if s == t.own.source {
+		t.counters.Duplicates += payloads
+		return
+	}
+	e := t.edge(s, l)
+	e.has, e.claim = max(e.has, b.Last()), max(e.claim, b.Last())
+	born := t.now - m.Age
+	t.noteStart(s, m.Start, &b.Header, born)
+	firstSight := m.Scouted && t.sight(s, &b.Header)
+
+	twin := s.twin(b)
+	switch {
+	case b.First <= s.got || twin != nil:
+		t.counters.Duplicates += payloads
+		if twin != nil && twin.Batch.Lacks(t.cfg.MaxMessageSize) {
+			t.unpark(twin)
+			twin.Batch = twin.Batch.Merge(b).Within(t.cfg.MaxMessageSize)
+			t.park(twin)
+		} else if e.feeds && s.parent != nil && s.parent != l && !m.Repair && !m.Scouted {
+			t.prune(s, l)
+		}
+	case !t.hasRoomFor(s, l, b):
+		e.dropped = true
+		t.prune(s, l)
+	default:
+		if m.Repair {
+			t.counters.Repairs += payloads
+		}
+		if e.feeds && !b.Lacks(t.cfg.MaxMessageSize) {
+			s.parent = l
+		}
+		s.insert(t.park(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: t.now}))
+	}
+	if !e.dropped && (m.Skipped || b.First <= max(e.low, s.got+1)) {
+		e.low = max(e.low, b.Last()+1)
+	}
+	t.advance(s)
+	if firstSight {
+		t.adopt(s, l)
+		t.spread(s, &b.Header)
+	}
+	t.repair(s)
+}
+
+// noteStart takes a neighbour's word for where our share of a new source begins.
+// The earliest claim wins, and none can reach past the signed header that it came with.
+func (t *Tree) noteStart(s *source, start wire.Start, h *batch.Header, born instant) {
+	if s.started {
+		return
+	}
+	if h.First == 1 && start.Seq == 0 {
+		start = wire.Start{Seq: 1, Age: t.now - born}
+	}
+	if start.Seq == 0 || start.Seq > h.First || s.first != 0 && start.Seq >= s.first {
+		return
+	}
+	if s.first != 0 { // Our grafts so far asked for too little.
+		for i := range s.edges {
+			s.edges[i].low, s.edges[i].dropped = 0, true
+		}
+	}
+	s.first, s.firstBorn, s.got = start.Seq, t.now-start.Age, start.Seq-1
+	for len(s.ahead) > 0 && s.ahead[0].Batch.First < s.first {
+		s.first, s.firstBorn, s.got = s.ahead[0].Batch.First, s.ahead[0].born, s.ahead[0].Batch.First-1
+	}
+}
+
+// twin returns the waiting job that starts where b does, or nil.
+func (s *source) twin(b *batch.Batch) *Job {
+	if i := s.indexAhead(b.First); i < len(s.ahead) && s.ahead[i].Batch.First == b.First {
+		return s.ahead[i]
+	}
+	return nil
+}
+
+func (s *source) indexAhead(seq uint64) int {
+	return sort.Search(len(s.ahead), func(i int) bool { return s.ahead[i].Batch.First >= seq })
+}
+
+func (s *source) insert(j *Job) {
+	i := s.indexAhead(j.Batch.First)
+	s.ahead = append(s.ahead, nil)
+	copy(s.ahead[i+1:], s.ahead[i:])
+	s.ahead[i] = j
+}
+
+// parkLimit is how many bytes of one neighbour may wait for a hole or the validator.
+func (t *Tree) parkLimit() int { return min(maxWindow, t.capacity/8) }
+
+func (t *Tree) largestBatch() int { return max(t.cfg.MaxMessageSize, batch.MaxBytes) }
+
+// hasRoomFor favours the batch that a source waits for, which frees the others.
+func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
+	limit := t.parkLimit()
+	if b.First != s.got+1 {
+		if t.edge(s, l).dropped {
+			return false // It will all be sent again.
+		}
+	} else if !t.cfg.Validate && !b.Lacks(t.cfg.MaxMessageSize) {
+		return true // It will not wait at all.
+	}
+	if len(s.checking) == 0 && (len(s.ahead) == 0 || b.First < s.ahead[0].Batch.First) {
+		limit = 2 * (limit + t.largestBatch())
+	}
+	return l.parked <= limit && t.parked <= 4*limit
+}
+
+func (t *Tree) park(j *Job) *Job {
+	j.charged = j.Batch.Cost()
+	j.link.parked += j.charged
+	t.parked += j.charged
+	return j
+}
+
+func (t *Tree) unpark(j *Job) {
+	if j.link != nil {
+		j.link.parked -= j.charged
+		t.parked -= j.charged
+		j.charged = 0
+	}
+}
+
+// advance takes in the batches that no longer wait for anything.
+func (t *Tree) advance(s *source) {
+	for len(s.ahead) > 0 {
+		j := s.ahead[0]
+		switch {
+		case j.Batch.First <= s.got: // The publisher signed overlapping batches.
+			s.ahead = dropFirst(s.ahead)
+			t.unpark(j)
+		case j.Batch.First == s.got+1 && !j.Batch.Lacks(t.cfg.MaxMessageSize):
+			t.takeNext(s)
+		default:
+			return
+		}
+	}
+}
+
+// takeNext moves got past the first waiting batch, giving up on what is missing before or in it.
+func (t *Tree) takeNext(s *source) {
+	j := s.ahead[0]
+	s.ahead = dropFirst(s.ahead)
+	if !s.started && j.born < t.horizon {
+		// It is from before our time, or a replay of a source that we have forgotten.
+		t.unpark(j)
+		s.first, s.firstBorn, s.got = j.Batch.Last()+1, t.horizon, j.Batch.Last()
+		s.begin()
+		return
+	}
+	if s.first == 0 {
+		s.first, s.firstBorn, s.got = j.Batch.First, j.born, j.Batch.First-1
+	}
+	j.lost = j.Batch.First - 1 - s.got
+	t.check(s, j, j.Batch.Last())
+}
+
+func (s *source) begin() {
+	if !s.started {
+		s.started, s.mark, s.read = true, s.got, s.got
+	}
+}
+
+// check puts a job in line for the validator.
+func (t *Tree) check(s *source, j *Job, last uint64) {
+	s.begin()
+	s.got, s.waiting = last, false
+	if len(s.checking) == 0 && (!t.cfg.Validate || j.Batch == nil) {
+		t.accept(s, j)
+		return
+	}
+	s.checking = append(s.checking, j)
+	s.checkingBytes += j.charged
+	if len(s.checking) == 1 {
+		t.env.Validate(j)
+	}
+}
+
+// Validated returns a job, with its batch stripped of the rejected payloads.
+func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch) {
+	t.setTime(now)
+	j.Batch = b
+	s := j.source
+	if s == nil {
+		t.directValidated(j)
+		return
+	}
+	if s.forgotten {
+		return
+	}
+	for done := true; done; done = len(s.checking) > 0 && s.checking[0].Batch == nil {
+		j, s.checking = s.checking[0], dropFirst(s.checking)
+		s.checkingBytes -= j.charged
+		t.accept(s, j)
+	}
+	if len(s.checking) > 0 {
+		t.env.Validate(s.checking[0])
+	}
+	t.repair(s)
+}
+
+// accept moves the watermark past a job: it is stored, delivered, relayed and confirmed.
+func (t *Tree) accept(s *source, j *Job) {
+	t.unpark(j)
+	if j.lost > 0 {
+		t.env.Lost(s.id, j.lost)
+	}
+	s.last = j.end
+	if j.Batch != nil {
+		t.history.PushBack(t.store(s, j.Batch, j.Via, j.born))
+		if s.last = s.top; s.top.First != j.Batch.First || s.top.Count != j.Batch.Count {
+			header := j.Batch.Header
+			s.last = &header
+		}
+	}
+	s.mark, s.markAt = s.last.Last(), t.now
+	for l := range t.eachLink {
+		t.feed(s, l)
+	}
+	t.report(s)
+	t.trim()
+}

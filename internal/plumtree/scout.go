@@ -1,0 +1,90 @@
+package plumtree
+
+import (
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// Scouting builds a publisher's tree: its header floods the overlay, and each
+// node takes as its parent the neighbour that it heard it from first.
+const (
+	// scoutAfter is the silence after which a publisher scouts again.
+	scoutAfter = time.Second
+	// smallBody is the largest body that is flooded whole: it is not much
+	// larger than its header, and saves the round trip of a Graft.
+	smallBody = 128
+)
+
+func (t *Tree) onScout(l *link, m wire.Scout) {
+	h := m.Header
+	if h.Direct {
+		return
+	}
+	s := t.witness(h)
+	if s == t.own.source {
+		return
+	}
+	e := t.edge(s, l)
+	e.claim = max(e.claim, h.Last())
+	t.noteStart(s, m.Start, h, t.now)
+	if m.Expired {
+		e.has = max(e.has, h.Last())
+		if !e.dropped {
+			e.low = max(e.low, h.Last()+1)
+		}
+	} else if t.sight(s, h) {
+		t.adopt(s, l)
+		t.spread(s, h)
+	}
+	t.repair(s)
+}
+
+// sight reports whether a scouted batch is news.
+func (t *Tree) sight(s *source, h *batch.Header) bool {
+	if h.Last() <= max(s.scouted, s.got) {
+		return false
+	}
+	s.scouted = h.Last()
+	return true
+}
+
+// adopt makes l the only feeder of s.
+func (t *Tree) adopt(s *source, parent *link) {
+	t.graft(s, parent)
+	s.parent = parent
+	for l := range t.eachLink {
+		if l != parent {
+			t.prune(s, l)
+		}
+	}
+}
+
+// spread passes a scouted batch on to the neighbours that have not heard of it.
+func (t *Tree) spread(s *source, h *batch.Header) {
+	en := s.after(h.Last() - 1)
+	push := en != nil && (s == t.own.source || len(en.batch.Body) <= smallBody)
+	for l := range t.eachLink {
+		e := t.edge(s, l)
+		if !l.synced || max(e.told, e.claim) >= h.Last() {
+			continue
+		}
+		e.told = h.Last()
+		if push && l.pausedUntil == 0 && t.env.Offer(l.peer, t.data(s, l, en)) {
+			if e.sent+1 == h.First {
+				e.sent = h.Last()
+			}
+			continue
+		}
+		t.env.Send(l.peer, wire.Scout{Header: h, Start: t.scoutStart(s, l)})
+	}
+}
+
+// scoutStart is startFor for a source that we may have only just heard of ourselves.
+func (t *Tree) scoutStart(s *source, l *link) wire.Start {
+	if !s.started && s.first != 0 && s.firstBorn >= l.horizon && t.horizon <= l.horizon {
+		return wire.Start{Seq: s.first, Age: t.now - s.firstBorn}
+	}
+	return t.startFor(s, l)
+}
