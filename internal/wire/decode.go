@@ -1,0 +1,207 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/pb"
+)
+
+const (
+	// MaxAge is where a peer's durations are cut off, so that sums of them cannot overflow.
+	MaxAge = 20 * 365 * 24 * time.Hour
+
+	maxPeerIDSize = 64
+)
+
+// A Decoder decodes one direction of one stream. The zero value is ready.
+type Decoder struct {
+	names map[uint32]name
+	frame pb.Frame
+}
+
+// Decode returns the message of a frame, and its topic if it has one. It keeps
+// no reference to frame. Records are verified, and left out if forged; batches
+// and headers are well formed, and not yet verified.
+func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
+	f := &d.frame
+	defer f.Reset()
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(frame, f); err != nil {
+		return "", nil, fmt.Errorf("garbled frame: %w", err)
+	}
+	n, err := d.name()
+	if err != nil {
+		return "", nil, err
+	}
+	switch kind := f.Kind.(type) {
+	case nil:
+		return "", Unknown{}, nil
+	case *pb.Frame_Hello:
+		h := kind.Hello
+		self, _ := OpenRecord(h.GetRecord())
+		return "", Hello{
+			Instance: h.GetInstance(), Counter: h.GetCounter(), Timeout: duration(h.GetTimeout()),
+			MaxMessageSize: int(min(h.GetMaxMessageSize(), math.MaxInt32)), Self: self,
+		}, nil
+	case *pb.Frame_Progress:
+		return "", Progress{Bytes: kind.Progress.GetBytes()}, nil
+	case *pb.Frame_Goodbye:
+		return "", Goodbye{}, nil
+	case *pb.Frame_Ack:
+		return "", Ack{}, nil
+	case *pb.Frame_Data, *pb.Frame_Scout, *pb.Frame_Graft, *pb.Frame_Prune, *pb.Frame_Have, *pb.Frame_Confirm:
+		if n.source.Publisher == "" {
+			return "", nil, errors.New("frame names no publisher")
+		}
+		m, err = decodeOfSource(f, n.source)
+	default:
+		if n.topic == "" {
+			return "", nil, errors.New("frame names no topic")
+		}
+		m, err = decodeOfTopic(f)
+	}
+	return n.topic, m, err
+}
+
+func (d *Decoder) name() (n name, err error) {
+	slot, given := d.frame.GetSlot(), d.frame.GetName()
+	if slot > MaxSlots {
+		return n, fmt.Errorf("frame uses slot %d, the limit is %d", slot, MaxSlots)
+	}
+	if given == nil {
+		n, known := d.names[slot]
+		if !known && slot != 0 {
+			return n, fmt.Errorf("frame recalls the empty slot %d", slot)
+		}
+		return n, nil
+	}
+	if size := len(given.GetTopic()); size == 0 || size > MaxTopicLength {
+		return n, fmt.Errorf("topic name of %d bytes, want 1 to %d", size, MaxTopicLength)
+	}
+	n.topic, n.source.Epoch = string(given.GetTopic()), given.GetEpoch()
+	if id := given.GetPublisher(); len(id) > 0 {
+		if n.source.Publisher, err = peer.IDFromBytes(id); err != nil || len(id) > maxPeerIDSize {
+			return n, errors.New("publisher is not a peer ID")
+		}
+	}
+	if slot != 0 {
+		if d.names == nil {
+			d.names = make(map[uint32]name)
+		}
+		d.names[slot] = n
+	}
+	return n, nil
+}
+
+func decodeOfSource(f *pb.Frame, source batch.Source) (Message, error) {
+	switch kind := f.Kind.(type) {
+	case *pb.Frame_Data:
+		m := kind.Data
+		b, err := batch.Parse(decodeHeader(m.GetHeader(), source), f.GetBody())
+		return Data{
+			Batch: b, Age: duration(m.GetAge()), Start: Start{seq(m.GetStart()), duration(m.GetStartAge())},
+			Skipped: m.GetSkipped(), Scouted: m.GetScouted(), Repair: m.GetRepair(),
+		}, err
+	case *pb.Frame_Scout:
+		m := kind.Scout
+		h, root := decodeHeader(m.GetHeader(), source), m.GetHeader().GetRoot()
+		if len(root) != len(h.Root) {
+			return nil, fmt.Errorf("header has a root of %d bytes", len(root))
+		}
+		copy(h.Root[:], root)
+		return Scout{Header: &h, Start: Start{seq(m.GetStart()), duration(m.GetStartAge())}, Expired: m.GetExpired()}, h.Check()
+	case *pb.Frame_Graft:
+		return Graft{Source: source, Watermark: seq(kind.Graft.GetWatermark()), Resend: kind.Graft.GetResend()}, nil
+	case *pb.Frame_Have:
+		m := kind.Have
+		return Have{Source: source, Low: seq(m.GetLow()), Watermark: seq(m.GetWatermark()), Age: duration(m.GetAge())}, nil
+	case *pb.Frame_Confirm:
+		m := kind.Confirm
+		refused, err := decodeSpans(m.GetRefused())
+		return Confirm{Source: source, Watermark: seq(m.GetWatermark()), Unread: m.GetUnread(), Refused: refused, Direct: m.GetDirect()}, err
+	}
+	return Prune{Source: source}, nil
+}
+
+func decodeHeader(h *pb.Header, source batch.Source) batch.Header {
+	return batch.Header{
+		Source: source, Direct: h.GetDirect(), First: h.GetFirst(), Count: h.GetCount(), Time: h.GetTime(),
+		Signature: h.GetSignature(), Key: h.GetKey(),
+	}
+}
+
+func decodeSpans(bounds []uint64) (spans []Span, err error) {
+	if len(bounds)%2 != 0 || len(bounds) > 2*MaxSpans {
+		return nil, fmt.Errorf("confirm has %d bounds of spans, want an even number up to %d", len(bounds), 2*MaxSpans)
+	}
+	for i, previous := 0, uint64(0); i < len(bounds); i += 2 {
+		span := Span{First: bounds[i], Last: bounds[i+1]}
+		if span.First <= previous || span.Last < span.First || span.Last > batch.MaxSeq {
+			return nil, errors.New("confirm has spans out of order")
+		}
+		spans, previous = append(spans, span), span.Last
+	}
+	return spans, nil
+}
+
+func decodeOfTopic(f *pb.Frame) (Message, error) {
+	switch kind := f.Kind.(type) {
+	case *pb.Frame_Ask:
+		return Ask{Leaving: kind.Ask.GetLeaving()}, nil
+	case *pb.Frame_Answer:
+		m := kind.Answer
+		return Answer{
+			Age: duration(m.GetAge()), Clock: m.GetClock(),
+			Leaving: m.GetLeaving(), Epoch: m.GetEpoch(), Published: seq(m.GetPublished()), Direct: seq(m.GetDirect()),
+		}, nil
+	case *pb.Frame_Request:
+		m := Request{Link: LinkID(kind.Request.GetLink()), Kind: Spare}
+		if k := kind.Request.GetKind(); k >= 0 && k <= pb.Request_KIND_MERGE {
+			m.Kind = RequestKind(k)
+		}
+		return m, nil
+	case *pb.Frame_Accept:
+		return Accept{Link: LinkID(kind.Accept.GetLink())}, nil
+	case *pb.Frame_Disconnect:
+		contacts, err := decodeContacts(kind.Disconnect.GetContacts())
+		m := Disconnect{Link: LinkID(kind.Disconnect.GetLink()), Reason: Refused, Contacts: contacts}
+		if r := kind.Disconnect.GetReason(); r >= 0 && r <= pb.Disconnect_REASON_REFUSED {
+			m.Reason = Reason(r)
+		}
+		return m, err
+	case *pb.Frame_ForwardJoin:
+		if joiner, ok := OpenRecord(kind.ForwardJoin.GetJoiner()); ok {
+			return ForwardJoin{Joiner: joiner, TTL: ttl(kind.ForwardJoin.GetTtl())}, nil
+		}
+	case *pb.Frame_Shuffle:
+		contacts, err := decodeContacts(kind.Shuffle.GetContacts())
+		return Shuffle{Contacts: contacts, TTL: ttl(kind.Shuffle.GetTtl()), Reply: kind.Shuffle.GetReply()}, err
+	}
+	return Unknown{}, nil
+}
+
+func decodeContacts(envelopes [][]byte) (contacts []Contact, err error) {
+	if len(envelopes) > MaxContacts {
+		return nil, fmt.Errorf("frame has %d contacts, the limit is %d", len(envelopes), MaxContacts)
+	}
+	for _, envelope := range envelopes {
+		if c, ok := OpenRecord(envelope); ok {
+			contacts = append(contacts, c)
+		}
+	}
+	return contacts, nil
+}
+
+func duration(nanoseconds uint64) time.Duration {
+	return time.Duration(min(nanoseconds, uint64(MaxAge)))
+}
+
+func seq(n uint64) uint64 { return min(n, batch.MaxSeq) }
+
+func ttl(n uint32) uint8 { return uint8(min(n, math.MaxUint8)) }

@@ -1,0 +1,65 @@
+package wire
+
+import (
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/record"
+	"github.com/multiformats/go-multiaddr"
+)
+
+const (
+	// MaxRecordSize is the longest signed peer record that is passed on.
+	MaxRecordSize = 4 << 10
+	// MaxAddrs is how many of one peer's addresses are announced or dialled.
+	MaxAddrs = 32
+)
+
+// SealRecord signs a peer's addresses, or as many of the first ones as fit.
+func SealRecord(key crypto.PrivKey, self peer.AddrInfo) (Contact, error) {
+	self.Addrs = self.Addrs[:min(len(self.Addrs), MaxAddrs)]
+	for ; len(self.Addrs) > 0; self.Addrs = self.Addrs[:len(self.Addrs)-1] {
+		rec := peer.PeerRecordFromAddrInfo(self)
+		envelope, err := record.Seal(rec, key)
+		if err != nil {
+			return Contact{}, err
+		}
+		sealed, err := envelope.Marshal()
+		if err != nil {
+			return Contact{}, err
+		}
+		if len(sealed) <= MaxRecordSize {
+			return Contact{ID: self.ID, Record: &Record{Seq: rec.Seq, Envelope: sealed}}, nil
+		}
+	}
+	return Contact{ID: self.ID}, nil
+}
+
+// OpenRecord returns the contact in an envelope, if the peer that it describes signed it.
+func OpenRecord(sealed []byte) (Contact, bool) {
+	if len(sealed) == 0 || len(sealed) > MaxRecordSize {
+		return Contact{}, false
+	}
+	var rec peer.PeerRecord
+	envelope, err := record.ConsumeTypedEnvelope(sealed, &rec)
+	if err != nil || !rec.PeerID.MatchesPublicKey(envelope.PublicKey) {
+		return Contact{}, false
+	}
+	return Contact{ID: rec.PeerID, Record: &Record{Seq: rec.Seq, Envelope: sealed}}, true
+}
+
+// Addrs returns the addresses in the contact's record.
+func (c Contact) Addrs() []multiaddr.Multiaddr {
+	envelope, err := record.UnmarshalEnvelope(c.envelope())
+	var rec peer.PeerRecord
+	if err != nil || envelope.TypedRecord(&rec) != nil {
+		return nil
+	}
+	return rec.Addrs[:min(len(rec.Addrs), MaxAddrs)]
+}
+
+func (c Contact) envelope() []byte {
+	if c.Record == nil {
+		return nil
+	}
+	return c.Record.Envelope
+}
