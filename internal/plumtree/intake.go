@@ -225,7 +225,8 @@ func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch) {
 		return
 	}
 	for done := true; done; done = len(s.checking) > 0 && s.checking[0].Batch == nil {
-		j, s.checking = s.checking[0], dropFirst(s.checking)
+		j = s.checking[0]
+		s.checking = dropFirst(s.checking)
 		s.checkingBytes -= j.charged
 		t.accept(s, j)
 	}
