@@ -1,0 +1,216 @@
+package sim
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+const (
+	minLatency, maxLatency = 10 * time.Millisecond, 50 * time.Millisecond
+	// dialTrips is the round trips before a new stream carries a frame: one for
+	// the QUIC handshake, one for identify and one for the hellos.
+	dialTrips   = 3
+	dialTimeout = 5 * time.Second
+	// keepAlive is when the transport finds out that an idle peer is gone.
+	keepAlive = 35 * time.Second
+	// queueLimit is how many bytes of data may be under way on one stream.
+	queueLimit = 1 << 20
+)
+
+// An end is one node's side of a stream. Frames arrive in the order that
+// overlay.Env describes, until the stream breaks; then none does.
+type end struct {
+	node    *node
+	far     *end
+	latency time.Duration
+
+	state   endState
+	broken  bool // frames for this end are lost
+	held    bool // the overlay has sent since it last released the peer
+	refused bool // an Offer waits for room
+	frames  int  // under way from here
+	queued  int  // bytes of data among them
+
+	openAt, controlAt, dataAt instant // when it may first send, and when the last frames arrive
+}
+
+type endState uint8
+
+const (
+	unaware endState = iota // the other side is dialling
+	attached
+	detached
+)
+
+// latency is fixed for each pair of addresses, without a table of all pairs.
+func (w *world) latency(a, b *node) time.Duration {
+	pair := uint64(min(a.address, b.address))<<32 | uint64(max(a.address, b.address))
+	draw := rand.NewPCG(w.cfg.Seed, pair*0x9e3779b97f4a7c15).Uint64()
+	return minLatency + time.Duration(draw%uint64(maxLatency-minLatency))
+}
+
+// muted reports whether packets between two nodes vanish without a trace.
+func muted(a, b *node) bool { return a.side != b.side || a.state == silent || b.state == silent }
+
+func (n *node) endTo(p peer.ID) *end {
+	for _, e := range n.ends {
+		if e.far.node.ID == p {
+			return e
+		}
+	}
+	return nil
+}
+
+func (e *end) attach() {
+	e.state = attached
+	e.node.ends = append(e.node.ends, e)
+}
+
+func (e *end) detach() {
+	e.state = detached
+	e.node.ends = slices.DeleteFunc(e.node.ends, func(other *end) bool { return other == e })
+}
+
+// streamTo returns our end of the stream with p, which it dials if need be.
+func (n *node) streamTo(p peer.ID) *end {
+	if e := n.endTo(p); e != nil {
+		return e
+	}
+	to := n.w.current[p]
+	if e := to.endTo(n.ID); e != nil && e.far.node == n && e.far.state == unaware && !e.broken {
+		e.far.attach() // Both dial at once, and one stream stays.
+		return e.far
+	}
+	latency := n.w.latency(n, to)
+	e := &end{node: n, latency: latency, openAt: n.w.now + 2*dialTrips*latency}
+	e.far = &end{node: to, far: e, latency: latency, openAt: e.openAt}
+	e.attach()
+	n.w.traffic.dials++
+	return e
+}
+
+// send puts a frame on its way. Data waits its turn on the node's uplink.
+func (e *end) send(m wire.Message) {
+	n, w, size := e.node, e.node.w, frameSize(m)
+	w.traffic.bytes += int64(size)
+	n.uplinkFree = max(n.uplinkFree, w.now) + time.Duration(size)*time.Second/time.Duration(w.cfg.Bandwidth)
+	at := max(max(w.now, e.openAt)+e.latency, e.controlAt)
+	_, goodbye := m.(wire.Goodbye)
+	if _, data := m.(wire.Data); data {
+		at = max(at, n.uplinkFree+e.latency, e.dataAt)
+		e.dataAt = at
+		e.queued += size
+	} else {
+		if goodbye || wire.FollowsData(m) {
+			at = max(at, e.dataAt)
+		}
+		e.controlAt = at
+	}
+	e.held = !goodbye
+	e.frames++
+	w.agenda.add(event{at: at, to: e.far, frame: m})
+}
+
+// arrive handles a frame that has travelled to e.
+func (e *end) arrive(m wire.Message) {
+	n, from := e.node, e.far
+	switch {
+	case e.broken || muted(n, from.node):
+		wait := peerTimeout
+		if e.state == unaware {
+			wait = dialTimeout
+		}
+		e.broken, from.broken = true, true
+		from.failAt(n.w.now + wait)
+		e.failAt(n.w.now + keepAlive)
+		return
+	case n.state != running:
+		from.failAt(max(n.w.now+e.latency, e.controlAt))
+		return
+	case e.state == unaware:
+		// The hello of a new stream replaces an old one.
+		old := n.endTo(from.node.ID)
+		if e.attach(); old != nil {
+			old.fail()
+			e.arrive(m) // That may have been the end of the node's leave.
+			return
+		}
+	}
+	from.frames--
+	if _, goodbye := m.(wire.Goodbye); !goodbye {
+		n.Receive(n.w.time(), from.node.Contact, m)
+	} else if e.held {
+		n.Departed(n.w.time(), from.node.ID)
+	}
+	n.stepped()
+	if d, ok := m.(wire.Data); ok {
+		n.w.tally.copies += int(d.Batch.Count) - d.Batch.Stubs
+		from.drained(frameSize(m))
+	}
+	if !e.held && !from.held && e.frames+from.frames == 0 {
+		e.detach()
+		from.detach()
+	}
+}
+
+func (e *end) drained(size int) {
+	if e.queued -= size; e.refused && e.queued <= queueLimit/2 && e.node.state == running {
+		e.refused = false
+		e.node.Tree.Resume(e.node.w.time(), e.far.node.ID)
+		e.node.stepped()
+	}
+}
+
+// fail tells e's node that the stream has failed.
+func (e *end) fail() {
+	e.broken, e.far.broken = true, true
+	if n := e.node; e.state == attached && n.state == running {
+		e.detach()
+		n.Failed(n.w.time(), e.far.node.ID)
+		n.stepped()
+	}
+}
+
+func (e *end) failAt(at instant) {
+	if e.state == attached {
+		e.node.w.at(at, e.fail)
+	}
+}
+
+// reset breaks the stream, and both sides hear of it.
+func (e *end) reset() {
+	e.far.failAt(e.node.w.now + e.latency)
+	e.fail()
+}
+
+// watch makes the transport's keep-alive look at an idle stream.
+func (e *end) watch() {
+	e.node.w.at(e.node.w.now+keepAlive, func() {
+		if e.broken || muted(e.node, e.far.node) {
+			e.fail()
+		}
+	})
+}
+
+// frameSize is about what a message takes on a stream, with Ed25519 keys.
+func frameSize(m wire.Message) int {
+	const frame, header, root, record = 20, 90, 34, 200
+	switch m := m.(type) {
+	case wire.Data:
+		return frame + header + len(m.Batch.Body)
+	case wire.Scout:
+		return frame + header + root
+	case wire.Disconnect:
+		return frame + record*len(m.Contacts)
+	case wire.Shuffle:
+		return frame + record*len(m.Contacts)
+	case wire.ForwardJoin:
+		return frame + record
+	}
+	return frame
+}

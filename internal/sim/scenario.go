@@ -1,0 +1,184 @@
+package sim
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	joinPeriod   = 10 * time.Second
+	settlePeriod = 10 * time.Second
+	interval     = 200 * time.Millisecond
+	// warmUp is how many messages each publisher sends before a fault, so that
+	// the fault hits trees that are in use.
+	warmUp = 2
+	// drainLimit outlasts the longest back-off and the keep-alive.
+	drainLimit = 2 * time.Minute
+)
+
+// A scenario is the course of a [Run].
+type scenario struct {
+	*world
+	senders []*node
+	others  []*node // those that faults may hit, in random order
+	payload []byte
+	result  Result
+}
+
+func (s *scenario) play() {
+	s.result = Result{Seed: s.cfg.Seed, Nodes: s.cfg.Nodes}
+	if s.form(); s.err != nil {
+		return
+	}
+	formed := s.traffic.bytes
+	s.result.JoinBytes = int(formed) / s.cfg.Nodes
+
+	nodes := s.members()
+	s.rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	s.senders, s.others = nodes[:s.cfg.Publishers], nodes[s.cfg.Publishers:]
+	s.payload = make([]byte, s.cfg.Size)
+	if s.cfg.Crash > 0 || s.cfg.Churn > 0 || s.cfg.Partition > 0 {
+		s.phase("warming up", s.publishAll(warmUp))
+	}
+	s.tally = tally{since: s.now}
+	s.strike()
+	period := s.publishAll(s.cfg.messages())
+	s.churn(period)
+	s.phase("publishing", max(period, s.cfg.Partition))
+	s.rest(drainLimit, func() bool {
+		s.count()
+		s.progress("draining", s.result.Delivered)
+		return s.result.Missed == 0
+	})
+	if s.err == nil {
+		s.measure(s.traffic.bytes - formed)
+		s.idle()
+	}
+}
+
+func (s *scenario) progress(phase string, done float64) {
+	if s.cfg.Progress != nil {
+		s.cfg.Progress(phase, done)
+	}
+}
+
+// phase lets d pass, and reports the progress.
+func (s *scenario) phase(name string, d time.Duration) {
+	const steps = 50
+	for i := 0; i < steps && s.err == nil; i++ {
+		s.progress(name, float64(i)/steps)
+		s.run(d/steps + 1)
+	}
+}
+
+// form has each node join through a random earlier one, or all through the first.
+func (s *scenario) form() {
+	first := s.start(0)
+	for i := 1; i < s.cfg.Nodes; i++ {
+		if s.cfg.Stampede {
+			s.start(i, first)
+		} else {
+			s.after(joinPeriod*time.Duration(i)/time.Duration(s.cfg.Nodes), func() { s.start(i, s.anyOf(s.nodes)) })
+		}
+	}
+	s.phase("joining", joinPeriod+settlePeriod)
+}
+
+// publishAll schedules count messages from each publisher, and returns how long that takes.
+func (s *scenario) publishAll(count int) time.Duration {
+	spread := max(interval, time.Duration(len(s.senders))*10*time.Millisecond)
+	for _, n := range s.senders {
+		start := s.upTo(spread)
+		for i := range count {
+			s.after(start+time.Duration(i)*interval, func() { n.publish(s.payload) })
+		}
+	}
+	return spread + time.Duration(count-1)*interval
+}
+
+// strike brings the faults that come at one instant.
+func (s *scenario) strike() {
+	for _, n := range s.others[:s.cfg.crashes()] {
+		n.crash(s.cfg.Silent)
+	}
+	s.others = s.others[s.cfg.crashes():]
+	if s.cfg.Partition > 0 {
+		nodes := s.members()
+		s.rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+		s.split(nodes[:len(nodes)/2])
+		s.after(s.cfg.Partition, s.heal)
+	}
+}
+
+// churn replaces nodes at an even pace. Half of them leave, and half crash.
+func (s *scenario) churn(period time.Duration) {
+	total := int(s.cfg.Churn*float64(len(s.senders)+len(s.others))*period.Seconds() + 0.5)
+	total = min(total, MaxNodes-s.cfg.Nodes)
+	for i := range total {
+		s.after(period/time.Duration(total)*time.Duration(i), func() {
+			slot := &s.others[s.rand.IntN(len(s.others))]
+			if i%2 == 0 {
+				(*slot).crash(s.cfg.Silent)
+			} else {
+				(*slot).leave()
+			}
+			contacts := s.members()
+			*slot = s.start(len(s.nodes), s.anyOf(contacts), s.anyOf(contacts))
+		})
+	}
+}
+
+// count works out how many of the messages the survivors have.
+func (s *scenario) count() {
+	survivors := slices.DeleteFunc(s.members(), func(n *node) bool { return n.serial >= s.cfg.Nodes })
+	r, got := &s.result, 0
+	r.Survivors, r.Messages = len(survivors), len(s.senders)*s.cfg.messages()
+	for _, publisher := range s.senders {
+		o := publisher.outbox
+		early := len(o.messages) + len(o.waiting) - s.cfg.messages()
+		for _, m := range o.messages[min(early, len(o.messages)):] {
+			for _, n := range survivors {
+				if n != publisher && m.reached(n) {
+					got++
+				}
+			}
+		}
+	}
+	want := r.Messages * (r.Survivors - 1)
+	r.Missed, r.Delivered = want-got, float64(got)/float64(want)
+}
+
+func (s *scenario) measure(bytes int64) {
+	s.count()
+	r, members := &s.result, s.members()
+	published := 0
+	for _, n := range s.senders {
+		published += len(n.outbox.messages)
+	}
+	for _, n := range members {
+		r.Neighbors += float64(len(n.neighbors))
+		r.Contacts += float64(len(n.View.Passive()))
+	}
+	r.Neighbors /= float64(len(members))
+	r.Contacts /= float64(len(members))
+	r.MessageBytes = int(bytes) / len(members) / published
+	r.Gaps, r.Copies = s.tally.gaps, float64(s.tally.copies)/float64(max(1, s.tally.all))
+	r.Hops, r.HopsP50 = quantile(s.tally.hops, 1), quantile(s.tally.hops, 0.5)
+	r.P50, r.P99 = quantile(s.tally.latencies, 0.5), quantile(s.tally.latencies, 0.99)
+	r.Components = len(s.components())
+	r.Picture = s.picture(s.senders[0])
+}
+
+func (s *scenario) idle() {
+	nodes := len(s.members())
+	for spent := time.Duration(0); spent < s.cfg.Idle && s.err == nil; spent += time.Minute {
+		s.progress("idling", float64(spent)/float64(s.cfg.Idle))
+		before := s.traffic
+		s.run(time.Minute)
+		s.result.Idle = append(s.result.Idle, Minute{
+			Changes: s.traffic.changes - before.changes,
+			Bytes:   int(s.traffic.bytes-before.bytes) / nodes,
+			Dials:   float64(s.traffic.dials-before.dials) / float64(nodes),
+		})
+	}
+}
