@@ -79,7 +79,8 @@ func (t *Tree) reportTo(s *source, l *link, all bool) (left bool) {
 		if s.scouted == s.mark && !all {
 			return true
 		}
-		if t.owes(s, l) {
+		// Even if the payloads have expired: it may have a gap to count.
+		if t.owes(s, l) || s.markAt >= l.horizon {
 			t.sendHave(s, l)
 		}
 	case all:
