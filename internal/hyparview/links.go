@@ -38,9 +38,10 @@ type link struct {
 type origin uint8
 
 const (
-	fromSearch origin = iota // to fill a free slot
-	fromTarget               // it is a bootstrap or a lost peer
-	fromWalk                 // its ForwardJoin ended here
+	fromSearch   origin = iota // to fill a free slot
+	fromTarget                 // it is a bootstrap or a lost peer
+	fromWalk                   // its ForwardJoin ended here
+	fromRollCall               // it may have been cut off by a disaster
 )
 
 // A request is a Request of ours that has no answer yet.

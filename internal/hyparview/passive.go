@@ -12,7 +12,10 @@ import (
 const (
 	sampleSize      = 8 // contacts in one message
 	sampleNeighbors = 3 // of which from the active view, if the passive has the rest
-	walkLength      = 3 // hops of a ForwardJoin or a Shuffle after the first
+	walkLength      = 3 // hops of a ForwardJoin after the first
+	// tourLength is the same for a Shuffle. A member's first few put it in about
+	// as many passive views as it has contacts, so it is as easily found as any.
+	tourLength = 16
 
 	maxTombstones = 32
 	tombstoneLife = 10 * time.Minute
@@ -21,8 +24,10 @@ const (
 var (
 	// gossipRate limits the Shuffles and ForwardJoins taken from one neighbour.
 	gossipRate = rate{burst: 16, interval: 250 * time.Millisecond}
-	// replacementRate limits how fast new contacts push old ones out.
-	replacementRate = rate{burst: 16, interval: time.Second}
+	// These limit, in one bucket, how fast new contacts push old ones out.
+	// Hearsay favours those who are well known already, so it gets the leftovers.
+	newsRate    = rate{burst: 20, interval: time.Second}
+	hearsayRate = rate{burst: 4, interval: newsRate.interval}
 
 	shuffleBackoff = backoff{first: 500 * time.Millisecond, limit: 5 * time.Minute, factor: 4}
 )
@@ -39,7 +44,8 @@ const (
 // A candidate is an entry of the passive view.
 type candidate struct {
 	wire.Contact
-	tried outcome
+	tried   outcome
+	suspect bool // it awaits a roll call, and is neither passed on nor replaced
 }
 
 // A tombstone keeps hearsay from bringing back a peer that we found gone.
@@ -69,30 +75,35 @@ func (v *View) met(c wire.Contact, tried outcome) {
 		v.settle(t)
 	}
 	take(&v.gone, c.ID)
-	v.remember(c)
+	v.remember(c, newsRate)
 	if p := find(v.passive, c.ID); p != nil {
-		p.tried = tried
+		p.tried, p.suspect = tried, false
 	}
 }
 
-// learn records peers that another peer says are members.
+// learn records peers that another peer says are members. The first is the
+// subject of the message, and the others are hearsay.
 func (v *View) learn(contacts []wire.Contact) {
+	limit := newsRate
 	for _, c := range contacts {
 		v.refresh(c)
 		// A target that is being retried has a schedule of its own.
 		if t := v.target(c.ID); (t == nil || t.due.IsZero()) && !v.buried(c.ID) {
-			v.remember(c)
+			v.remember(c, limit)
 		}
+		limit = hearsayRate
 	}
 }
 
-func (v *View) remember(c wire.Contact) {
+func (v *View) remember(c wire.Contact, limit rate) {
 	switch {
 	case c.ID == v.cfg.Self || v.IsNeighbor(c.ID) || find(v.passive, c.ID) != nil:
 	case len(v.passive) < v.cfg.Passive:
 		v.passive = append(v.passive, candidate{Contact: c})
-	case len(v.passive) > 0 && v.replacements.allow(v.now, replacementRate):
-		v.passive[v.cfg.Rand.IntN(len(v.passive))] = candidate{Contact: c}
+	case len(v.passive) > 0 && v.replacements.allow(v.now, limit):
+		if old := &v.passive[v.cfg.Rand.IntN(len(v.passive))]; !old.suspect {
+			*old = candidate{Contact: c}
+		}
 	}
 }
 
@@ -115,7 +126,7 @@ func (v *View) sample(to peer.ID, first ...wire.Contact) []wire.Contact {
 		}
 	}
 	for _, i := range v.cfg.Rand.Perm(len(v.passive)) {
-		if len(out) < sampleSize {
+		if len(out) < sampleSize && !v.passive[i].suspect {
 			add(v.passive[i].Contact)
 		}
 	}
@@ -168,7 +179,7 @@ func (v *View) startShuffle() {
 		v.shuffle = timer{}
 	} else if v.fired(&v.shuffle, shuffleBackoff) {
 		to := v.links[v.cfg.Rand.IntN(len(v.links))]
-		v.env.Send(to.Contact, wire.Shuffle{Contacts: v.sample(to.ID, v.env.Self()), TTL: walkLength})
+		v.env.Send(to.Contact, wire.Shuffle{Contacts: v.sample(to.ID, v.env.Self()), TTL: tourLength})
 	}
 }
 
@@ -192,10 +203,13 @@ func (v *View) onShuffle(from wire.Contact, m wire.Shuffle) {
 	if len(m.Contacts) == 0 {
 		return
 	}
+	// In a small swarm everybody knows the walker, and its tour would be wasted.
+	walker := m.Contacts[0]
+	known := walker.ID != from.ID && (v.IsNeighbor(walker.ID) || find(v.passive, walker.ID) != nil)
 	v.learn(m.Contacts[:min(len(m.Contacts), wire.MaxContacts)])
-	if walker := m.Contacts[0]; m.TTL > 0 {
+	if m.TTL > 0 && !known {
 		if next := v.nextHop(from.ID, walker.ID); next != nil {
-			v.env.Send(next.Contact, wire.Shuffle{Contacts: []wire.Contact{walker}, TTL: min(m.TTL, walkLength) - 1, Reply: true})
+			v.env.Send(next.Contact, wire.Shuffle{Contacts: []wire.Contact{walker}, TTL: min(m.TTL, tourLength) - 1, Reply: true})
 		}
 	}
 }

@@ -16,7 +16,8 @@ const (
 
 var (
 	// dialRate limits the Requests to peers that others have named.
-	dialRate = rate{burst: 32, interval: 50 * time.Millisecond}
+	dialRate     = rate{burst: 32, interval: 50 * time.Millisecond}
+	rollCallRate = rate{burst: 1, interval: 5 * time.Minute}
 
 	roundBackoff = backoff{first: 200 * time.Millisecond, limit: 30 * time.Second, factor: 4}
 	aloneBackoff = backoff{first: time.Second, limit: 30 * time.Second, factor: 2}
@@ -87,7 +88,7 @@ func (v *View) searchOver() bool {
 // makes room refers its evicted neighbour to us, so it is worth two links.
 func (v *View) urgency() wire.RequestKind {
 	forceful := count(v.requests, func(r request) bool { return r.kind != wire.Spare && v.reserves(r) })
-	if len(v.links)+forceful < max(1, v.cfg.Active/2) && (len(v.links) == 0 || v.reached(v.search.calm)) {
+	if len(v.links)+forceful < v.enough() && (len(v.links) == 0 || v.reached(v.search.calm)) {
 		return wire.Urgent
 	}
 	return wire.Spare
@@ -109,8 +110,7 @@ func (v *View) fillSlots() {
 		if !ok {
 			break
 		}
-		if !v.dials.allow(v.now, dialRate) {
-			v.wakeAt(v.dials.ready(dialRate))
+		if !v.mayDial() {
 			return
 		}
 		take(&v.hints, c.ID)
@@ -141,6 +141,38 @@ func (v *View) nextContact() (wire.Contact, wire.RequestKind, bool) {
 		kind = wire.Join
 	}
 	return h.Contact, kind, true
+}
+
+// suspectDisaster starts a roll call if most neighbours have just failed.
+func (v *View) suspectDisaster() {
+	failed := count(v.targets, func(t *target) bool {
+		return t.kind == wire.Merge && t.wait > 0 && v.now.Sub(t.lost) < time.Minute
+	})
+	if failed > v.cfg.Active/2 && v.rollCalls.allow(v.now, rollCallRate) {
+		for i := range v.passive {
+			v.passive[i].suspect = true
+		}
+	}
+}
+
+// callSuspects asks each peer of a roll call, even if our view is full again.
+// A survivor whose own contacts all died has no other way to be found.
+func (v *View) callSuspects() {
+	for i := range v.passive {
+		c := &v.passive[i]
+		if !c.suspect || v.engaged(c.ID) {
+			continue
+		}
+		if !v.mayAsk(fromRollCall) || !v.mayDial() {
+			return
+		}
+		v.ask(c.Contact, wire.Spare, fromRollCall).reserved = v.now
+	}
+}
+
+// mayDial counts a Request against dialRate, or asks for a Tick when it can.
+func (v *View) mayDial() bool {
+	return v.reached(v.dials.ready(dialRate)) && v.dials.allow(v.now, dialRate)
 }
 
 // askForPeers turns to the driver when our own contacts are used up.

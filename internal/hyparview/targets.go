@@ -111,6 +111,7 @@ func (v *View) unreachable(p peer.ID) {
 	v.bury(p)
 	if t := v.target(p); t != nil {
 		v.schedule(&t.timer, retryBackoff)
+		v.suspectDisaster()
 	}
 }
 

@@ -84,7 +84,7 @@ type View struct {
 	shuffle timer
 	want    timer // calls Env.WantPeers
 
-	dials, evictions, replacements bucket
+	dials, evictions, replacements, rollCalls bucket
 
 	now, deadline time.Time
 }
@@ -203,6 +203,7 @@ func (v *View) Tick(now time.Time) {
 	}
 	if v.phase == member {
 		v.checkBootstrap()
+		v.callSuspects()
 		v.startShuffle()
 	}
 	for _, r := range v.requests {
@@ -236,7 +237,12 @@ func (v *View) open() bool {
 }
 
 // short reports whether we have so few neighbours that others must make room.
-func (v *View) short() bool { return len(v.links) < max(1, v.cfg.Active/2) }
+func (v *View) short() bool { return len(v.links) < v.enough() }
+
+// enough is a majority of the slots, but leaves a short node two free: one for
+// the peer that makes room and one for the peer that it evicts. Otherwise the
+// evicted peer would be short in turn, without end.
+func (v *View) enough() int { return max(1, min(v.cfg.Active/2+1, v.cfg.Active-1)) }
 
 // free counts the slots that are neither taken nor reserved for an answer.
 func (v *View) free() int {

@@ -7,7 +7,7 @@ import (
 
 const (
 	joinPeriod   = 10 * time.Second
-	settlePeriod = 10 * time.Second
+	settlePeriod = time.Minute
 	interval     = 200 * time.Millisecond
 	// warmUp is how many messages each publisher sends before a fault, so that
 	// the fault hits trees that are in use.

@@ -53,12 +53,12 @@ func Defaults() Config {
 
 func (c *Config) crashes() int { return int(c.Crash*float64(c.Nodes) + 0.5) }
 
-// messages is Messages, or else enough for steady figures.
+// messages is Messages, or else enough for steady figures in little time.
 func (c *Config) messages() int {
 	if c.Messages > 0 {
 		return c.Messages
 	}
-	return min(max(200/c.Publishers, 3), 50)
+	return min(max(min(200, 500_000/c.Nodes)/c.Publishers, 3), 50)
 }
 
 // Check reports the first setting that is out of range.
