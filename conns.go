@@ -1,0 +1,155 @@
+package gossip
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
+)
+
+const (
+	// connLinger is how long a connection of ours stays unused before we close it.
+	connLinger = 3 * time.Second
+	// At the end we look this often, and this many times, for a stream to name its protocol.
+	negotiationWait  = 10 * time.Millisecond
+	negotiationLooks = 10
+)
+
+// conns is our footprint on the host's connections: the protection of the peers
+// that topics need, and the closing of what we dialled.
+type conns struct {
+	node *Node
+
+	// protecting orders our calls of the connection manager, which do not block.
+	protecting sync.Mutex
+
+	mu      sync.Mutex
+	dialled map[peer.ID]*dialledConns
+	closed  bool
+}
+
+type dialledConns struct {
+	conns []network.Conn
+	timer *time.Timer
+}
+
+// protect makes the connection manager agree with whether a topic needs p now.
+func (c *conns) protect(id peer.ID) {
+	n := c.node
+	c.protecting.Lock()
+	defer c.protecting.Unlock()
+	tag := "gossip:" + string(n.cfg.protocol)
+	if p := n.peer(id); p != nil && p.isHeld() {
+		n.host.ConnManager().Protect(id, tag)
+	} else {
+		n.host.ConnManager().Unprotect(id, tag)
+	}
+}
+
+// adopt notes the outbound connections to a peer that had none before we dialled it.
+func (c *conns) adopt(id peer.ID) {
+	conns := slices.DeleteFunc(c.node.host.Network().ConnsToPeer(id), func(conn network.Conn) bool {
+		return conn.Stat().Direction != network.DirOutbound
+	})
+	if len(conns) == 0 {
+		return
+	}
+	c.mu.Lock()
+	if c.closed {
+		c.mu.Unlock()
+		c.closeLast(id, conns)
+		return
+	}
+	if c.dialled == nil {
+		c.dialled = make(map[peer.ID]*dialledConns)
+	}
+	if earlier := c.dialled[id]; earlier != nil {
+		stopTimer(earlier.timer)
+	}
+	c.dialled[id] = &dialledConns{conns: conns}
+	c.mu.Unlock()
+	c.unused(id) // The dial may have outlived its purpose.
+}
+
+// unused starts the time after which our connections to a peer are closed, unless we are using them then.
+func (c *conns) unused(id peer.ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	d := c.dialled[id]
+	if d == nil {
+		return
+	}
+	stopTimer(d.timer)
+	d.timer = c.node.tasks.after(connLinger, func() {
+		if c.node.peer(id) != nil {
+			return
+		}
+		if !c.closeIfOnlyOurs(id, d.conns, network.ConnGarbageCollected) {
+			c.unused(id)
+			return
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.dialled[id] == d {
+			delete(c.dialled, id)
+		}
+	})
+}
+
+// closeIfOnlyOurs closes the connections that nobody else has a use for. Those that
+// somebody has are theirs from now on. It reports false if it is too early to tell.
+func (c *conns) closeIfOnlyOurs(id peer.ID, conns []network.Conn, code network.ConnErrorCode) (decided bool) {
+	if c.node.host.ConnManager().IsProtected(id, "") {
+		return true
+	}
+	decided = true
+	for _, conn := range conns {
+		shared, unknown := false, false
+		for _, s := range conn.GetStreams() {
+			switch s.Protocol() {
+			case identify.ID, identify.IDPush: // These come with any connection.
+			case c.node.cfg.protocol:
+				unknown = unknown || code != network.ConnShutdown
+			case "":
+				unknown = true
+			default:
+				shared = true
+			}
+		}
+		switch {
+		case shared:
+		case unknown:
+			decided = false
+		default:
+			_ = conn.CloseWithError(code) // It is gone either way.
+		}
+	}
+	return decided
+}
+
+func (c *conns) closeLast(id peer.ID, conns []network.Conn) {
+	for range negotiationLooks {
+		if c.closeIfOnlyOurs(id, conns, network.ConnShutdown) {
+			return
+		}
+		time.Sleep(negotiationWait)
+	}
+}
+
+// close closes every connection that only we needed, without lingering.
+func (c *conns) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	for id, d := range c.dialled {
+		stopTimer(d.timer)
+		c.node.tasks.spawn(func() {
+			c.protect(id) // Our own protection may not have been lifted yet.
+			c.closeLast(id, d.conns)
+		})
+	}
+	c.dialled = nil
+}

@@ -1,0 +1,118 @@
+package gossip
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// A dial is one attempt to open a stream.
+type dial struct {
+	cancel    context.CancelCauseFunc
+	helloSent bool // guarded by the peer's lock
+}
+
+// startDial needs p.mu.
+func (p *peerState) startDial(to wire.Contact, addrs []multiaddr.Multiaddr) {
+	p.step(peerWanted)
+	ctx, cancel := context.WithCancelCause(p.node.ctx)
+	d := &dial{cancel: cancel}
+	p.dial = d
+	p.node.tasks.spawn(func() {
+		s, err := p.open(ctx, d, append(to.Addrs(), addrs...))
+		cancel(context.Canceled)
+		if err != nil {
+			p.failIf(err, func() bool { return p.dial == d })
+			return
+		}
+		s.serve()
+	})
+}
+
+// open returns a stream that has passed both hellos and is attached to the peer.
+func (p *peerState) open(ctx context.Context, d *dial, addrs []multiaddr.Multiaddr) (*stream, error) {
+	n := p.node
+	ctx, cancel := n.helloContext(ctx)
+	defer cancel()
+	raw, err := n.newStream(ctx, peer.AddrInfo{ID: p.id, Addrs: addrs})
+	if err != nil {
+		return nil, err
+	}
+	s, err := n.wrapStream(raw, true)
+	if err != nil {
+		return nil, err
+	}
+
+	// The counter is drawn under the lock, so that it is below that of any Hello
+	// with which we accept the peer's own stream in place of this one.
+	p.mu.Lock()
+	hello := s.hello()
+	d.helloSent = p.dial == d
+	current := d.helloSent
+	p.mu.Unlock()
+
+	var remote wire.Hello
+	if current {
+		remote, err = s.greet(ctx, &hello)
+	}
+	if err == nil {
+		p.mu.Lock()
+		if p.dial == d {
+			p.attach(s, remote)
+		} else {
+			err = errReplaced
+		}
+		p.mu.Unlock()
+	}
+	if err != nil {
+		s.reset(err)
+		return nil, err
+	}
+	return s, nil
+}
+
+func (n *Node) newStream(ctx context.Context, to peer.AddrInfo) (network.Stream, error) {
+	n.mu.Lock()
+	err := n.refusal(to.ID)
+	n.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	if n.cfg.limitedConns {
+		ctx = network.WithAllowLimitedConn(ctx, "gossip")
+	}
+	if err := n.connect(ctx, to); err != nil {
+		return nil, err
+	}
+	raw, err := n.host.NewStream(network.WithNoDial(ctx, "gossip"), to.ID, n.cfg.protocol)
+	if err != nil {
+		return nil, fmt.Errorf("open stream: %w", err)
+	}
+	return raw, nil
+}
+
+func (n *Node) connect(ctx context.Context, to peer.AddrInfo) error {
+	net := n.host.Network()
+	if net.Connectedness(to.ID) == network.NotConnected {
+		// The host would shun a peer that has just restarted for five seconds or
+		// more. Our callers back off by themselves.
+		if s, ok := net.(interface{ Backoff() *swarm.DialBackoff }); ok {
+			s.Backoff().Clear(to.ID)
+		}
+		err := n.host.Connect(ctx, to)
+		n.conns.adopt(to.ID)
+		if err != nil {
+			return err
+		}
+	}
+	if net.Connectedness(to.ID) == network.Limited && !n.cfg.limitedConns {
+		return errLimited
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package gossip
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// An Event is a [*Message], [*Gap], [*NeighborUp] or [*NeighborDown]. Later
+// versions may add kinds, so ignore those you do not know.
+type Event interface{ event() }
+
+// A Message is one published payload. A node hears its own messages too.
+type Message struct {
+	Topic string
+	// From is the publisher, whose signature has been verified.
+	From peer.ID
+	// ReceivedFrom is the neighbour that passed the message on, or ourselves.
+	ReceivedFrom peer.ID
+	// Epoch is drawn anew each time the publisher joins, and is never 0. Seq
+	// counts from 1 within it, and is 0 for a message sent with [ToNeighbors].
+	Epoch, Seq uint64
+	// Time is what the publisher's clock said. It is signed.
+	Time time.Time
+	// Data is shared with other readers: do not modify it. It keeps its whole
+	// batch in memory, so copy a small payload that you keep for long.
+	Data []byte
+}
+
+// A Gap stands for Count consecutive messages of one publisher's epoch that the
+// subscription will not get.
+//
+// Epoch is 0 for messages sent with [ToNeighbors]. From is empty too once a reader
+// has lagged behind more publishers than a topic keeps track of.
+type Gap struct {
+	From         peer.ID
+	Epoch, Count uint64
+	Reason       GapReason
+}
+
+// NeighborUp says that a peer has become a neighbour in the topic. Neighbours
+// are a few of the members, not a roster. The events of one peer alternate.
+type NeighborUp struct{ Peer peer.ID }
+
+// NeighborDown says that a peer is no longer a neighbour.
+type NeighborDown struct {
+	Peer   peer.ID
+	Reason DownReason
+	// Err is the cause, for [DownFailed] and [DownStalled].
+	Err error
+}
+
+func (*Message) event()      {}
+func (*Gap) event()          {}
+func (*NeighborUp) event()   {}
+func (*NeighborDown) event() {}
+
+// GapReason says why messages are missing. Zero is no reason.
+type GapReason uint8
+
+const (
+	// GapLagged says that the subscription fell too far behind.
+	GapLagged GapReason = iota + 1
+	// GapExpired says that no neighbour holds the messages any more.
+	GapExpired
+	// GapRejected says that a validator refused the messages, here or on every
+	// path to here, that they exceed a size limit, or that their publisher is blocked.
+	GapRejected
+)
+
+func (r GapReason) String() string { return reasonName(uint8(r), "lagged", "expired", "rejected") }
+
+// DownReason says why a neighbour went. Zero is no reason.
+type DownReason uint8
+
+const (
+	// DownLeft says that one side left the topic. It follows the last message that the peer sent.
+	DownLeft DownReason = iota + 1
+	// DownEvicted says that one side gave the link up, usually for another neighbour.
+	DownEvicted
+	// DownFailed says that the stream failed.
+	DownFailed
+	// DownStalled says that the peer owed an answer and moved no bytes for the peer timeout.
+	DownStalled
+	// DownBlocked says that [Node.Block] was called for the peer.
+	DownBlocked
+)
+
+func (r DownReason) String() string {
+	return reasonName(uint8(r), "left", "evicted", "failed", "stalled", "blocked")
+}
+
+func reasonName(reason uint8, names ...string) string {
+	if reason == 0 || int(reason) > len(names) {
+		return "reason(" + strconv.Itoa(int(reason)) + ")"
+	}
+	return names[reason-1]
+}

@@ -1,0 +1,291 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/discovery"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// DefaultMaxMessageSize is the largest payload unless [WithMaxMessageSize] says otherwise.
+const DefaultMaxMessageSize = 1 << 20
+
+const (
+	largestMessageSize = 1 << 30
+	largestActiveView  = 256
+	largestPassiveView = 4096
+)
+
+// An Option configures a [Node].
+type Option func(*nodeConfig) error
+
+type nodeConfig struct {
+	protocol       protocol.ID
+	maxMessageSize int
+	timeout        time.Duration
+	memoryLimit    int
+	limitedConns   bool
+	discovery      discovery.Discovery
+}
+
+func newNodeConfig(opts []Option) (nodeConfig, error) {
+	c := nodeConfig{protocol: ProtocolID, maxMessageSize: DefaultMaxMessageSize, timeout: 10 * time.Second, memoryLimit: 256 << 20}
+	if err := apply(&c, opts); err != nil {
+		return c, err
+	}
+	if c.memoryLimit < c.maxMessageSize {
+		return c, fmt.Errorf("WithMemoryLimit is %d bytes, less than one message: WithMaxMessageSize is %d", c.memoryLimit, c.maxMessageSize)
+	}
+	return c, nil
+}
+
+func apply[C any, O ~func(*C) error](config *C, opts []O) error {
+	for i, opt := range opts {
+		if opt == nil {
+			return fmt.Errorf("option %d is nil", i+1)
+		}
+		if err := opt(config); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WithProtocolID replaces [ProtocolID]. Nodes with different IDs never meet, even on one host.
+func WithProtocolID(id protocol.ID) Option {
+	return func(c *nodeConfig) error {
+		if !strings.HasPrefix(string(id), "/") || strings.ContainsAny(string(id), "\r\n") || len(id) > 255 {
+			return fmt.Errorf("WithProtocolID: %q is not one line of up to 255 bytes that starts with /", id)
+		}
+		c.protocol = id
+		return nil
+	}
+}
+
+// WithMaxMessageSize sets the largest payload that the node publishes or takes,
+// 1 MiB by default. For a larger one from another node, readers get [GapRejected].
+func WithMaxMessageSize(bytes int) Option {
+	return func(c *nodeConfig) error {
+		if bytes < 1 || bytes > largestMessageSize {
+			return fmt.Errorf("WithMaxMessageSize: %d bytes, want 1 to %d", bytes, largestMessageSize)
+		}
+		c.maxMessageSize = bytes
+		return nil
+	}
+}
+
+// WithPeerTimeout sets how long a peer may owe an answer and move no bytes, 10 s by default.
+func WithPeerTimeout(d time.Duration) Option {
+	return func(c *nodeConfig) error {
+		if d <= 0 {
+			return fmt.Errorf("WithPeerTimeout: %v is not positive", d)
+		}
+		c.timeout = min(d, 365*24*time.Hour)
+		return nil
+	}
+}
+
+// WithMemoryLimit bounds the histories and queues of all topics together, 256 MiB
+// by default. Near the limit, the topics that hold most give up their oldest messages.
+func WithMemoryLimit(bytes int) Option {
+	return func(c *nodeConfig) error {
+		if bytes <= 0 {
+			return fmt.Errorf("WithMemoryLimit: %d bytes is not positive", bytes)
+		}
+		c.memoryLimit = bytes
+		return nil
+	}
+}
+
+// WithLimitedConns lets the node use limited connections, such as those through
+// a circuit relay. By default it skips a peer that has no other.
+func WithLimitedConns() Option {
+	return func(c *nodeConfig) error {
+		c.limitedConns = true
+		return nil
+	}
+}
+
+// WithDiscovery advertises each joined topic, and looks for its members while
+// it is short of neighbours. The namespace is the protocol ID, "/" and the topic.
+func WithDiscovery(d discovery.Discovery) Option {
+	return func(c *nodeConfig) error {
+		if d == nil {
+			return errors.New("WithDiscovery: the discovery is nil")
+		}
+		c.discovery = d
+		return nil
+	}
+}
+
+// A TopicOption configures a [Node.Join]. While the node is in the topic
+// already, only [WithBootstrap] and [WithReplay] are allowed.
+type TopicOption func(*topicConfig) error
+
+type topicConfig struct {
+	bootstrap []peer.AddrInfo
+	replay    time.Duration
+
+	topicWide       string // the name of the last option that set one of the following
+	validator       func(context.Context, *Message) error
+	admission       func(peer.ID) bool
+	historyAge      time.Duration
+	historyBytes    int
+	patience        time.Duration
+	active, passive int
+}
+
+func newTopicConfig(opts []TopicOption, maxMessageSize int) (topicConfig, error) {
+	c := topicConfig{historyAge: 2 * time.Minute, historyBytes: max(64<<20, maxMessageSize), patience: 2 * time.Second, active: 8, passive: 48}
+	if err := apply(&c, opts); err != nil {
+		return c, err
+	}
+	if c.historyBytes < maxMessageSize {
+		return c, fmt.Errorf("WithHistory is %d bytes, less than one message: WithMaxMessageSize is %d", c.historyBytes, maxMessageSize)
+	}
+	return c, nil
+}
+
+// WithBootstrap names members to join through; one is enough. They are retried
+// for as long as they are needed. Our own ID is ignored, so every node can be
+// given the same list. Without any, the node tries the host's connected peers.
+func WithBootstrap(peers ...peer.AddrInfo) TopicOption {
+	return func(c *topicConfig) error {
+		if err := checkPeers(peers); err != nil {
+			return fmt.Errorf("WithBootstrap: %w", err)
+		}
+		c.bootstrap = append(c.bootstrap, peers...)
+		return nil
+	}
+}
+
+func checkPeers(peers []peer.AddrInfo) error {
+	if i := slices.IndexFunc(peers, func(p peer.AddrInfo) bool { return p.ID == "" }); i >= 0 {
+		return fmt.Errorf("peer %d has no ID", i+1)
+	}
+	return nil
+}
+
+// WithValidator has f judge each message once, before it is delivered or
+// relayed. An error is final, gives readers [GapRejected], and penalises nobody.
+//
+// Calls are in order for one publisher, and concurrent across publishers. A slow
+// one holds up no other topic. The context ends with the topic. [Topic.Publish]
+// calls f too, with its own context, and before the message has a Seq.
+func WithValidator(f func(context.Context, *Message) error) TopicOption {
+	return func(c *topicConfig) error {
+		if f == nil {
+			return errors.New("WithValidator: the function is nil")
+		}
+		c.topicWide, c.validator = "WithValidator", f
+		return nil
+	}
+}
+
+// WithAdmission has f decide who may be our neighbour or a contact that we keep
+// and pass on. It does not decide who may publish: a validator does that.
+//
+// f is called often and concurrently, on goroutines that serve other topics too,
+// so it must answer from memory. A bootstrap peer that it refuses is dropped.
+func WithAdmission(f func(peer.ID) bool) TopicOption {
+	return func(c *topicConfig) error {
+		if f == nil {
+			return errors.New("WithAdmission: the function is nil")
+		}
+		c.topicWide, c.admission = "WithAdmission", f
+		return nil
+	}
+}
+
+// WithHistory sets how long and how much the node keeps of a topic for repairs
+// and replays: 2 minutes and 64 MiB by default. A subscription may fall that
+// many bytes behind before it gets [GapLagged].
+func WithHistory(age time.Duration, bytes int) TopicOption {
+	return func(c *topicConfig) error {
+		if age <= 0 || bytes <= 0 {
+			return fmt.Errorf("WithHistory: %v and %d bytes, both must be positive", age, bytes)
+		}
+		c.topicWide, c.historyAge, c.historyBytes = "WithHistory", min(age, wire.MaxAge), bytes
+		return nil
+	}
+}
+
+// WithReplay starts the handle's first subscription d before the Join, as far
+// as the messages are held: by the neighbours, or by this node if it is in the
+// topic already.
+func WithReplay(d time.Duration) TopicOption {
+	return func(c *topicConfig) error {
+		if d < 0 {
+			return fmt.Errorf("WithReplay: %v is negative", d)
+		}
+		c.replay = min(d, wire.MaxAge)
+		return nil
+	}
+}
+
+// WithPatience sets how long an unread message may hold [Topic.Publish] back, 2 s
+// by default. Publish waits while a window of our messages (8 MiB, less when many
+// publish or the history is small) is unread anywhere in the swarm, but no reader
+// can slow it below one window per d. Zero turns this off.
+func WithPatience(d time.Duration) TopicOption {
+	return func(c *topicConfig) error {
+		if d < 0 {
+			return fmt.Errorf("WithPatience: %v is negative", d)
+		}
+		c.topicWide, c.patience = "WithPatience", min(d, wire.MaxAge)
+		return nil
+	}
+}
+
+// WithViewSizes sets how many neighbours the node keeps in the topic, and how
+// many contacts in reserve: 8 and 48 by default. Below about 4 neighbours a
+// large swarm is likely to split.
+func WithViewSizes(active, passive int) TopicOption {
+	return func(c *topicConfig) error {
+		if active < 1 || active > largestActiveView || passive < 0 || passive > largestPassiveView {
+			return fmt.Errorf("WithViewSizes: %d and %d, want 1 to %d and 0 to %d", active, passive, largestActiveView, largestPassiveView)
+		}
+		c.topicWide, c.active, c.passive = "WithViewSizes", active, passive
+		return nil
+	}
+}
+
+// A PublishOption configures a [Topic.Publish].
+type PublishOption func(*publishConfig) error
+
+type publishConfig struct {
+	direct  bool
+	receipt func(error)
+}
+
+// ToNeighbors sends the message to the present neighbours and no further. It has
+// Seq 0, is not ordered with other messages, and is never repaired or replayed.
+// With no neighbour, Publish fails with [ErrUndelivered].
+func ToNeighbors() PublishOption {
+	return func(c *publishConfig) error {
+		c.direct = true
+		return nil
+	}
+}
+
+// WithReceipt has f called exactly once if Publish returns nil: with nil once a
+// neighbour has confirmed the message (with [ToNeighbors], once each has), or
+// else with an error that matches [ErrUndelivered]. The receipts of a topic run
+// one at a time, on a goroutine of their own.
+func WithReceipt(f func(error)) PublishOption {
+	return func(c *publishConfig) error {
+		if f == nil {
+			return errors.New("WithReceipt: the function is nil")
+		}
+		c.receipt = f
+		return nil
+	}
+}

@@ -1,0 +1,129 @@
+package gossip
+
+import (
+	"fmt"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+const (
+	// maxOfferedBytes is how much data topics may queue for a peer. The rest waits in their histories.
+	maxOfferedBytes = 1 << 20
+	// smallBatch is the largest batch that skips the line of busy topics.
+	smallBatch = 8 << 10
+	// maxQueuedControl is how many unread control messages it takes to count as stalled.
+	maxQueuedControl = 1 << 17
+	// maxQueuedRefusals is the length beyond which a queue takes no answer to a stranger.
+	maxQueuedRefusals = 1 << 13
+	// writeRound is about how much the writer takes at a time, and so how long a hint waits.
+	writeRound = 256 << 10
+)
+
+// editQueue keeps the node's counts in step with a change that drops messages. It needs p.mu.
+func (p *peerState) editQueue(edit func(*sendQueue)) {
+	length, bytes := p.queue.len(), p.queue.bytes()
+	edit(&p.queue)
+	p.node.counters.scrubbed.Add(uint64(length - p.queue.len()))
+	p.node.memory.queued.Add(int64(p.queue.bytes() - bytes))
+}
+
+// push needs p.mu, and a peer that is not gone.
+func (p *peerState) push(topic string, m wire.Message) {
+	before := p.queue.bytes()
+	p.queue.push(topic, m)
+	p.node.memory.queued.Add(int64(p.queue.bytes() - before))
+	p.wakeWriter()
+}
+
+func (p *peerState) wakeWriter() {
+	if p.stream != nil {
+		p.stream.wakeWriter()
+	}
+}
+
+// send queues a message without waiting. It returns an error if the peer has let
+// so much pile up that it must be dropped.
+func (p *peerState) send(topic string, m wire.Message) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.phase == peerGone {
+		return nil
+	}
+	cfg := &p.node.cfg
+	if p.queue.control.Len() >= maxQueuedControl || p.queue.dataBytes > cfg.memoryLimit/2+4*max(cfg.maxMessageSize, batch.MaxBytes) {
+		return fmt.Errorf("%w: %d messages of %d bytes are queued", errStalled, p.queue.len(), p.queue.bytes())
+	}
+	p.push(topic, m)
+	return nil
+}
+
+// refuse answers a Request that no topic of ours takes, if there is room.
+func (p *peerState) refuse(topic string, link wire.LinkID, reason wire.Reason) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.phase != peerGone && p.queue.len() < maxQueuedRefusals {
+		p.push(topic, wire.Disconnect{Link: link, Reason: reason})
+	}
+}
+
+func (p *peerState) offerLimit() int { return min(maxOfferedBytes, p.node.cfg.memoryLimit/128+1) }
+
+// offer queues data if there is room and it is t's turn. Otherwise t joins the
+// line, and is resumed when its turn comes.
+func (p *peerState) offer(t *topicState, d wire.Data) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	waiting, held := p.holders[t]
+	if !held {
+		return false
+	}
+	cost, queued, limit := d.Batch.Cost(), p.queue.dataBytes, p.offerLimit()
+	switch {
+	case queued < limit && p.line.Len() == 0:
+	case queued < limit && p.turn == t && p.quantum > 0:
+		p.quantum -= cost
+	case queued < 2*limit && cost <= smallBatch && !waiting && p.turn != t:
+	default:
+		if !waiting {
+			p.holders[t] = true
+			p.line.PushBack(t)
+			p.wakeWriter()
+		}
+		return false
+	}
+	p.push(t.name, d)
+	return true
+}
+
+// nextInLine gives the turn to the topic that has waited longest, and returns it.
+// It returns nil if none waits, or there is no room.
+func (p *peerState) nextInLine() *topicState {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.turn = nil
+	if p.line.Len() > 0 && p.queue.dataBytes < p.offerLimit() {
+		p.turn, p.quantum = p.line.PopFront(), batch.MaxBytes
+		p.holders[p.turn] = false
+	}
+	return p.turn
+}
+
+// scrub drops the data of a topic that one side has left.
+func (p *peerState) scrub(topic string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.editQueue(func(q *sendQueue) { q.scrubData(topic) })
+}
+
+// take appends the next round of messages. It needs p.mu.
+func (p *peerState) take(round []outgoing) []outgoing {
+	taken := 0
+	for taken < writeRound && p.queue.len() > 0 {
+		out := p.queue.pop()
+		taken += out.cost
+		round = append(round, out)
+	}
+	p.node.memory.queued.Add(-int64(taken))
+	return round
+}

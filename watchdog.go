@@ -1,0 +1,200 @@
+package gossip
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	// minReportEvery keeps a peer's timeout from driving our timer.
+	minReportEvery = 5 * time.Millisecond
+	// talkerTimeouts is how many timeouts a peer that sends, and reads nothing, is given.
+	talkerTimeouts = 6
+)
+
+// A watchdog tells a slow peer from a stalled one. A write proves nothing, since
+// the transport may buffer megabytes. So each side reports how far it has read,
+// even inside a frame, and a peer owes us that report for whatever we write. The
+// timer runs only while either side owes one: an idle stream is silent.
+type watchdog struct {
+	tasks   *tasks
+	timeout time.Duration
+	report  func()      // a Progress is due
+	stalled func(error) // called once at most
+
+	mu      sync.Mutex
+	every   time.Duration // zero until started
+	timer   *time.Timer
+	armed   bool
+	stopped bool
+
+	read, reported  uint64
+	readAt          time.Time
+	inFrame, unsaid bool // a frame that calls for a report is being read, or has been
+
+	written, owedTo, acked uint64
+	quietSince             time.Time // the debt began, or was last reduced
+	writeAt                time.Time // zero unless a write is under way
+	closing                bool      // the peer owes us its part of the handshake
+	owedAtAck              uint64
+	behind                 bool // the last report left a debt that was due at the one before
+}
+
+// start begins the watch, reporting often enough for a peer with that timeout.
+func (w *watchdog) start(peerTimeout time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if peerTimeout == 0 {
+		peerTimeout = w.timeout
+	}
+	w.every = max(min(w.timeout, peerTimeout)/4, minReportEvery)
+	w.arm(w.every)
+}
+
+func (w *watchdog) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stopped = true
+	stopTimer(w.timer)
+}
+
+func (w *watchdog) arm(d time.Duration) {
+	if w.armed || w.stopped || w.every == 0 {
+		return
+	}
+	if w.armed = true; w.timer == nil {
+		w.timer = w.tasks.after(d, w.tick)
+	} else {
+		w.timer.Reset(d)
+	}
+}
+
+func (w *watchdog) noteRead(n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.read += uint64(n)
+	w.readAt = time.Now()
+	if w.inFrame {
+		w.arm(w.every)
+	}
+}
+
+func (w *watchdog) startFrame() { w.noteFrame(true) }
+func (w *watchdog) endFrame()   { w.noteFrame(false) }
+
+func (w *watchdog) noteFrame(inside bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.inFrame, w.unsaid = inside, true
+	w.arm(w.every)
+}
+
+// bytesRead returns the figure for a Progress.
+func (w *watchdog) bytesRead() uint64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.reported
+}
+
+func (w *watchdog) owed() bool { return w.acked < w.owedTo || w.closing || !w.writeAt.IsZero() }
+
+// startWrite notes n bytes. Only a Progress is not owed a report in turn.
+func (w *watchdog) startWrite(n int, owed bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := time.Now()
+	if !w.owed() {
+		w.quietSince = now
+	}
+	w.writeAt = now
+	if w.written += uint64(n); owed {
+		w.owedTo = w.written
+	}
+	w.arm(w.every)
+}
+
+func (w *watchdog) endWrite() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writeAt = time.Time{}
+}
+
+// awaitHandshake notes that our Goodbye is about to be written.
+func (w *watchdog) awaitHandshake() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.owed() {
+		w.quietSince = time.Now()
+	}
+	w.closing = true
+}
+
+func (w *watchdog) noteProgress(bytes uint64) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if bytes > w.written {
+		return violation("peer claims to have read %d bytes of %d", bytes, w.written)
+	}
+	if bytes > w.acked {
+		w.acked, w.quietSince = bytes, time.Now()
+		w.behind, w.owedAtAck = bytes < w.owedAtAck, w.owedTo
+	}
+	return nil
+}
+
+// moving reports whether the peer is working through a backlog of our bytes.
+func (w *watchdog) moving() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.behind && time.Since(w.quietSince) < w.timeout
+}
+
+// stallAt is when the peer's debt runs out. Its own bytes show that it is alive,
+// and its report may be behind them. They do not excuse a write of ours that is
+// stuck, nor an unanswered Goodbye.
+func (w *watchdog) stallAt() time.Time {
+	since := w.quietSince
+	if w.readAt.After(since) && !w.closing {
+		since = earlier(w.readAt, w.quietSince.Add((talkerTimeouts-1)*w.timeout))
+		if !w.writeAt.IsZero() {
+			since = earlier(since, later(w.writeAt, w.quietSince))
+		}
+	}
+	return since.Add(w.timeout)
+}
+
+func (w *watchdog) tick() {
+	w.mu.Lock()
+	w.armed = false
+	report := (w.inFrame || w.unsaid) && w.read > w.reported && !w.stopped
+	if w.unsaid = false; report {
+		w.reported = w.read
+	}
+	stalled := false
+	if w.owed() && !w.stopped {
+		left := time.Until(w.stallAt())
+		stalled, w.stopped = left <= 0, left <= 0
+		w.arm(min(left, w.every))
+	}
+	w.mu.Unlock()
+	if stalled {
+		w.stalled(fmt.Errorf("%w for %v", errStalled, w.timeout))
+	} else if report {
+		w.report()
+	}
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
