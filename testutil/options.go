@@ -5,6 +5,8 @@ import (
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
 
 // Option configures one host, or every host when it is given to [NewNetwork]
@@ -16,6 +18,7 @@ type config struct {
 	key     crypto.PrivKey
 	keyType int
 	host    []libp2p.Option
+	node    []gossip.Option
 }
 
 func newConfig(opts []Option) config {
@@ -48,4 +51,9 @@ func WithKeyType(keyType int) Option {
 // restarted must not be handed an object that closes with it.
 func WithHostOptions(opts ...libp2p.Option) Option {
 	return func(c *config) { c.host = append(c.host, opts...) }
+}
+
+// WithNodeOptions adds options for [gossip.New].
+func WithNodeOptions(opts ...gossip.Option) Option {
+	return func(c *config) { c.node = append(c.node, opts...) }
 }
