@@ -1,0 +1,113 @@
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+)
+
+// family is one metric, read from statistics of type S. It is a counter if its
+// name ends in _total, else a gauge.
+type family[S any] struct {
+	name, help string
+	value      func(S) float64
+
+	// Instead of value, a label and the reader for each of its values.
+	label  string
+	values map[string]func(S) float64
+}
+
+var nodeFamilies = []family[gossip.Stats]{{
+	name: "topics", help: "Topics that the node is in.",
+	value: func(s gossip.Stats) float64 { return float64(s.Topics) },
+}, {
+	name: "streams", help: "Open streams, one for each peer.",
+	value: func(s gossip.Stats) float64 { return float64(s.Streams) },
+}, {
+	name: "queued_bytes", help: "Bytes waiting to be written to peers.",
+	value: func(s gossip.Stats) float64 { return float64(s.QueuedBytes) },
+}, {
+	name: "history_bytes", help: "Bytes held in the histories of all topics.",
+	value: func(s gossip.Stats) float64 { return float64(s.HistoryBytes) },
+}, {
+	name: "duplicates_total", help: "Payloads received again.",
+	value: func(s gossip.Stats) float64 { return float64(s.Duplicates) },
+}, {
+	name: "scrubbed_total", help: "Entries dropped from the queues of peers.",
+	value: func(s gossip.Stats) float64 { return float64(s.Scrubbed) },
+}, {
+	name: "streams_ended_total", help: "Streams that have ended, by cause.",
+	label: "cause", values: map[string]func(gossip.Stats) float64{
+		"graceful": func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Graceful) },
+		"failed":   func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Failed) },
+		"stalled":  func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Stalled) },
+		"violated": func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Violated) },
+		"replaced": func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Replaced) },
+		"aborted":  func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Aborted) },
+	},
+}}
+
+var topicFamilies = []family[gossip.TopicStats]{{
+	name: "topic_neighbors", help: "Neighbours in the topic.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Neighbors) },
+}, {
+	name: "topic_history_bytes", help: "Bytes held in the topic's history.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.HistoryBytes) },
+}, {
+	name: "topic_published_total", help: "Messages that this node published.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Published) },
+}, {
+	name: "topic_delivered_total", help: "Messages accepted from other publishers.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Delivered) },
+}, {
+	name: "topic_copies_total", help: "Payloads received, duplicates included.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Copies) },
+}, {
+	name: "topic_repairs_total", help: "Payloads that had to be asked for.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Repairs) },
+}, {
+	name: "topic_gap_messages_total", help: "Messages counted in gaps, by reason.",
+	label: "reason", values: map[string]func(gossip.TopicStats) float64{
+		"lagged":   func(s gossip.TopicStats) float64 { return float64(s.Lagged) },
+		"expired":  func(s gossip.TopicStats) float64 { return float64(s.Expired) },
+		"rejected": func(s gossip.TopicStats) float64 { return float64(s.Rejected) },
+	},
+}}
+
+// series is a family with every label but the topic filled in.
+type series[S any] struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	value func(S) float64
+}
+
+func describe[S any](families []family[S], node string, variable ...string) []series[S] {
+	var all []series[S]
+	for _, f := range families {
+		kind := prometheus.GaugeValue
+		if strings.HasSuffix(f.name, "_total") {
+			kind = prometheus.CounterValue
+		}
+		add := func(value func(S) float64, labels prometheus.Labels) {
+			labels["gossip_node"] = node
+			all = append(all, series[S]{prometheus.NewDesc("libp2p_gossip_"+f.name, f.help, variable, labels), kind, value})
+		}
+		if f.value != nil {
+			add(f.value, prometheus.Labels{})
+		}
+		for labelValue, value := range f.values {
+			add(value, prometheus.Labels{f.label: labelValue})
+		}
+	}
+	return all
+}
+
+func (s series[S]) metric(stats S, labels ...string) prometheus.Metric {
+	m, err := prometheus.NewConstMetric(s.desc, s.kind, s.value(stats), labels...)
+	if err != nil {
+		return prometheus.NewInvalidMetric(s.desc, err)
+	}
+	return m
+}
