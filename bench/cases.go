@@ -1,0 +1,195 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
+)
+
+const kib = 1 << 10
+
+// A trial runs one system once. The round seeds whatever is drawn at random.
+type trial func(t *testing.T, sys system, round int) sample
+
+// A benchCase is a load, the systems that take turns under it, and the table
+// rows that come of it.
+type benchCase struct {
+	name    string // matched by -run
+	systems []system
+	trial   trial
+	rows    []row
+
+	once       bool // too long to repeat in every round
+	countsLoss bool // losing is what it measures, so a loss voids nothing
+}
+
+// A scale holds every size that -short reduces.
+type scale struct {
+	span                      time.Duration
+	swarm, simHosts, messages int
+	simMessages               int
+	idleTopics, small         int
+	longRun                   int
+}
+
+var (
+	fullScale = scale{
+		span: time.Second, swarm: 20, messages: 200, simHosts: 100, simMessages: 50,
+		idleTopics: 100, small: 100, longRun: 10_000_000,
+	}
+	shortScale = scale{
+		span: 20 * time.Millisecond, swarm: 4, messages: 20, simHosts: 12, simMessages: 10,
+		idleTopics: 5, small: 2, longRun: 10_000,
+	}
+)
+
+func allCases(sc scale) []benchCase {
+	cases := rateCases(sc)
+	cases = append(cases, pairCases(sc)...)
+	cases = append(cases, simCases(sc)...)
+	return append(cases, footprintCases(sc)...)
+}
+
+// onTCP keeps targets for TCP alone. QUIC is reported beside it without any.
+func onTCP(tr testutil.Transport, targets ...target) []target {
+	if tr != testutil.TCP {
+		return nil
+	}
+	return targets
+}
+
+func rateCases(sc scale) []benchCase {
+	swarm := fmt.Sprintf("%d hosts, 1 KiB", sc.swarm)
+	loads := []struct {
+		name, title             string
+		hosts, publishers, size int
+		targets                 []target
+	}{
+		{"256B", "2 hosts, 256 B", 2, 1, 256, []target{atLeast(50, timesGossipsub)}},
+		{"1KiB", "2 hosts, 1 KiB", 2, 1, kib, []target{atLeast(18, timesGossipsub), atLeast(0.27, timesBare)}},
+		{"64KiB", "2 hosts, 64 KiB", 2, 1, 64 * kib, []target{atLeast(2, timesGossipsub)}},
+		{"swarm-one", swarm + ", one publisher", sc.swarm, 1, kib, []target{atLeast(20, timesGossipsub)}},
+		{"swarm-all", swarm + ", all publish", sc.swarm, sc.swarm, kib, []target{atLeast(15, timesGossipsub)}},
+	}
+	var cases []benchCase
+	for _, l := range loads {
+		for _, tr := range loopbackTransports {
+			title := l.title + ", " + label(tr)
+			c := benchCase{
+				name:    caseName("rate", l.name, tr),
+				systems: []system{ours, gossipsubDefaults, gossipsubRaised},
+				trial:   rateLoad{tr, l.hosts, l.publishers, l.size, sc.span}.measure,
+				rows:    []row{{throughput, title, metricRate, count, onTCP(tr, l.targets...)}},
+			}
+			if l.hosts == 2 {
+				// In a swarm, a pace that is safe for the default queues leaves cores idle.
+				c.systems = append(c.systems, gossipsubPaced, bare)
+			}
+			if l.size == kib {
+				c.rows = append(c.rows, row{allocations, title, metricAllocs, decimal, onTCP(tr, atMost(4, absolute))})
+			}
+			cases = append(cases, c)
+		}
+	}
+	return cases
+}
+
+func pairCases(sc scale) []benchCase {
+	const lastWords = 20 // fits gossipsub's default queues, so only the exit can lose them
+	var latencies, exits, cuts []benchCase
+	for _, tr := range loopbackTransports {
+		latencies = append(latencies, benchCase{
+			name:    caseName("latency", "idle", tr),
+			systems: []system{ours, gossipsubDefaults, bare},
+			trial:   pairLoad{tr, sc.messages}.latency,
+			rows: []row{{latency, "2 idle hosts, " + label(tr) + ", p50", metricP50, duration,
+				onTCP(tr, atMost(0.75, timesGossipsub))}},
+		})
+		lossCase := func(name, title string, run trial) benchCase {
+			return benchCase{
+				name:       caseName("loss", name, tr),
+				systems:    []system{ours, gossipsubDefaults},
+				trial:      run,
+				rows:       []row{{losses, title + ", " + label(tr), metricLost, count, []target{atMost(0, absolute)}}},
+				countsLoss: true,
+			}
+		}
+		exits = append(exits, lossCase("exit", "publish, then exit", pairLoad{tr, lastWords}.exit))
+		cuts = append(cuts, lossCase("cut", "connection cut", pairLoad{tr, sc.messages}.cut))
+	}
+	return append(append(latencies, exits...), cuts...)
+}
+
+func label(tr testutil.Transport) string { return strings.ToUpper(string(tr)) }
+
+func caseName(group, load string, tr testutil.Transport) string {
+	return group + "/" + load + "/" + string(tr)
+}
+
+func simCases(sc scale) []benchCase {
+	systems := []system{ours, gossipsubDefaults}
+	network := fmt.Sprintf("%d simulated hosts, ", sc.simHosts)
+	steady := func(name, title string, anyPublisher bool, bytes, p50, p99 float64) benchCase {
+		title = network + title
+		return benchCase{
+			name:    name,
+			systems: systems,
+			trial:   simLoad{sc.simHosts, sc.simMessages, anyPublisher}.steady,
+			rows: []row{
+				{latency, title + ", p50", metricP50, duration, []target{atMost(p50, timesGossipsub)}},
+				{latency, title + ", p99", metricP99, duration, []target{atMost(p99, timesGossipsub)}},
+				{bandwidth, title + ": stream bytes per payload byte", metricStreamBytes, decimal,
+					[]target{atMost(bytes, timesGossipsub)}},
+			},
+		}
+	}
+	return []benchCase{
+		steady("simnet/one", "one publisher", false, 0.22, 1.05, 1.05),
+		steady("simnet/random", "random publishers", true, 0.4, 1.25, 1.8),
+		{
+			name:    "simnet/idle",
+			systems: systems,
+			trial:   simLoad{hosts: sc.simHosts}.idle,
+			once:    true,
+			rows: []row{{bandwidth, network + "idle: UDP per node per minute", metricIdleBytes, kilobytes,
+				[]target{atMost(20_000, absolute)}}},
+		},
+	}
+}
+
+func footprintCases(sc scale) []benchCase {
+	// What "flat" allows for noise. Anything linear would show as 5 or 10.
+	const flatHeap, flatCost = 1.1, 1.25
+
+	systems := []system{ours}
+	growthRows := func(what, small, large string, u unit, limit float64) []row {
+		return []row{
+			{footprint, what + " " + small, metricSmall, u, nil},
+			{footprint, what + " " + large, metricLarge, u, nil},
+			{footprint, "… the second over the first", metricGrowth, times, []target{atMost(limit, absolute)}},
+		}
+	}
+	costRows := func(of string) []row {
+		at := func(n int) string { return fmt.Sprintf("at %s %s", grouped(int64(n)), of) }
+		return growthRows("CPU per lone message", at(sc.small), at(10*sc.small), duration, flatCost)
+	}
+	scaling := scalingLoad{sc.small, sc.span}
+	return []benchCase{
+		{name: "memory/idle", systems: systems, trial: idleTopics(sc.idleTopics), rows: []row{
+			{footprint, "heap per idle topic", metricTopicBytes, binarySize, []target{atMost(32*kib, absolute)}},
+			{footprint, "goroutines per idle topic", metricTopicGoroutines, decimal, []target{atMost(0, absolute)}},
+			{footprint, "goroutines per peer at rest", metricPeerGoroutines, decimal, []target{atMost(2, absolute)}},
+		}},
+		{name: "memory/long-run", systems: systems, trial: longRun(sc.longRun), once: true, rows: growthRows(
+			"heap of 2 hosts",
+			fmt.Sprintf("after %s messages", grouped(int64(sc.longRun/5))),
+			fmt.Sprintf("at its largest up to %s", grouped(int64(sc.longRun))),
+			binarySize, flatHeap,
+		)},
+		{name: "scaling/topics", systems: systems, trial: scaling.topics, rows: costRows("topics")},
+		{name: "scaling/publishers", systems: systems, trial: scaling.publishers, once: true, rows: costRows("publishers")},
+	}
+}

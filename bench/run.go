@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// runCase has the systems take turns, so that a change in the machine's speed
+// falls on all of them. It fails t if a trial breaks down, or if ours is at fault.
+func runCase(t *testing.T, c benchCase, rounds int, progress io.Writer) result {
+	r := result{benchCase: c}
+	for _, sys := range c.systems {
+		r.series = append(r.series, &series{system: sys})
+	}
+	if c.once {
+		rounds = 1
+	}
+	for round := range rounds {
+		for turn := range r.series {
+			// Each round another system goes first. A void one has nothing more to show.
+			if s := r.series[(turn+round)%len(r.series)]; s.void == "" {
+				start := time.Now()
+				outcome := runTrial(t, c, s, round)
+				fmt.Fprintf(progress, "%-20s %d  %-27s %5.1fs  %s\n",
+					c.name, round+1, s.system.name, time.Since(start).Seconds(), outcome)
+			}
+		}
+	}
+	return r
+}
+
+// runTrial adds one sample to s and describes it.
+func runTrial(t *testing.T, c benchCase, s *series, round int) string {
+	runtime.GC() // The last trial's garbage is not this one's cost.
+	var smp sample
+	completed := t.Run(c.name+"/"+s.system.name, func(t *testing.T) {
+		pprof.Do(t.Context(), pprof.Labels("case", c.name, "system", s.system.name), func(context.Context) {
+			smp = c.trial(t, s.system, round)
+		})
+	})
+	if !completed {
+		s.void = "the trial failed"
+		return s.void
+	}
+	s.add(smp, c.countsLoss)
+	if s.system.kind == kindOurs && smp.faults.any() {
+		t.Errorf("%s: not once and in order: %v of %s", c.name, smp.faults, grouped(smp.due))
+	}
+	if s.void != "" {
+		return "void: " + s.void
+	}
+	var figures []string
+	for _, m := range slices.Sorted(maps.Keys(smp.values)) {
+		figures = append(figures, fmt.Sprintf("%s=%s", m, decimal(smp.values[m])))
+	}
+	return strings.Join(figures, "  ")
+}

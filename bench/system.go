@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
+)
+
+const topicName = "bench"
+
+// A system is one way to get messages from a host to the others.
+type system struct {
+	name string
+	kind kind
+
+	// window, if not zero, paces the publishers: only so many messages are on
+	// their way at once.
+	window int
+
+	// join puts every host in the topic and returns once their links are up.
+	// The hosts are already connected. Everything ends with the test.
+	join func(t *testing.T, hosts []*testutil.Host) []member
+}
+
+type kind uint8
+
+const (
+	kindOurs kind = iota
+	kindGossipsub
+	kindBare
+)
+
+// quiet is how long a system may deliver nothing before the rest counts as
+// lost: the time in which it would have begun to repair. Gossipsub does that on
+// its heartbeat, once a second; ours may first have to time out a peer.
+func (k kind) quiet() time.Duration {
+	if k == kindGossipsub {
+		return 1500 * time.Millisecond
+	}
+	return 15 * time.Second
+}
+
+// A member is one host's part in the topic.
+type member interface {
+	// publish leaves data free for reuse.
+	publish(ctx context.Context, data []byte) error
+
+	// push sends what publish has kept back, without waiting for an answer.
+	push() error
+
+	// next returns the next payload, which is valid until the following call.
+	next(ctx context.Context) ([]byte, error)
+
+	// exit does all that the system offers a program that is about to end.
+	exit(ctx context.Context) error
+}
+
+// must ends the trial if a step of it could not be done at all.
+func must(t *testing.T, step string, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%s: %v", step, err)
+	}
+}
