@@ -72,3 +72,22 @@ func TestRestartedNodeKeepsItsIdentityAndOptions(t *testing.T) {
 func TestExamplePasses(t *testing.T) {
 	isolatedNodeCatchesUp(t)
 }
+
+// A goroutine that outlived the cleanup would fail synctest, or TestMain's leak check.
+func TestCleanupEndsASwarmInTheMiddleOfFaults(t *testing.T) {
+	testutil.Run(t, func(t *testing.T, transport testutil.Transport) {
+		swarm := testutil.NewSwarm(t, transport, 6)
+		topics, nodes := swarm.Join("news"), swarm.Nodes
+		for _, topic := range topics {
+			check(t, topic.WaitNeighbors(bounded(t), 1))
+		}
+		swarm.Link(nodes[0].ID(), nodes[1].ID()).Freeze()
+		swarm.Link(nodes[0].ID(), nodes[2].ID()).Cut()
+		swarm.Link(nodes[0].ID(), nodes[3].ID()).Slow(100)
+		nodes[4].Kill()
+		nodes[5].Host.Close()
+		for _, topic := range topics[:4] {
+			check(t, topic.Publish(bounded(t), make([]byte, gossip.DefaultMaxMessageSize)))
+		}
+	}, everyTransport...)
+}
