@@ -1,0 +1,209 @@
+package pb_test
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"flag"
+	"os"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+	"github.com/golibp2pgossip/go-libp2p-gossip/pb"
+)
+
+const vectorsFile = "testdata/vectors.json"
+
+var add = flag.Bool("add", false, "rewrite "+vectorsFile+", to add vectors; those that are there must not change")
+
+// vectors is the layout of the file. Bytes are hex, and 64-bit numbers decimal strings.
+type vectors struct {
+	About     string          `json:"about"`
+	Batches   []batchVector   `json:"batches"`
+	Stream    []frameVector   `json:"stream"`
+	Violation []invalidVector `json:"violations"`
+}
+
+type batchVector struct {
+	Name        string   `json:"name"`
+	PrivateKey  string   `json:"privateKey"`
+	Publisher   string   `json:"publisher"`
+	Topic       string   `json:"topic"`
+	Epoch       uint64   `json:"epoch,string"`
+	Direct      bool     `json:"direct"`
+	First       uint64   `json:"first,string"`
+	Time        int64    `json:"time,string"`
+	Payloads    []string `json:"payloads"`
+	Body        string   `json:"body"`
+	FirstAsStub string   `json:"bodyWithFirstAsStub"`
+	Root        string   `json:"root"`
+	Signed      string   `json:"signedBytes"`
+	Signature   string   `json:"signature"`
+}
+
+type frameVector struct {
+	Bytes  string          `json:"bytes"`
+	Topic  string          `json:"topic"`
+	Fields json.RawMessage `json:"fields"`
+}
+
+type invalidVector struct {
+	Name  string `json:"name"`
+	Bytes string `json:"bytes"`
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func unhex(t *testing.T, text string) []byte {
+	t.Helper()
+	raw, err := hex.DecodeString(text)
+	check(t, err)
+	return raw
+}
+
+// signed returns a batch and its vector. Both key types sign deterministically.
+func signed(t *testing.T, name string, key crypto.PrivKey, h batch.Header, payloads ...string) (*batch.Batch, batchVector) {
+	t.Helper()
+	id, err := peer.IDFromPrivateKey(key)
+	check(t, err)
+	private, err := crypto.MarshalPrivateKey(key)
+	check(t, err)
+	h.Publisher = id
+	v := batchVector{Name: name, PrivateKey: hex.EncodeToString(private), Publisher: id.String(), Topic: "news", Epoch: h.Epoch, Direct: h.Direct, First: h.First, Time: h.Time}
+	var builder batch.Builder
+	for _, payload := range payloads {
+		builder.Add([]byte(payload))
+		v.Payloads = append(v.Payloads, hex.EncodeToString([]byte(payload)))
+	}
+	b, err := builder.Build(h)
+	check(t, err)
+	signer, err := batch.NewSigner(key)
+	check(t, err)
+	check(t, signer.Sign(v.Topic, &b.Header))
+	v.Body, v.Root = hex.EncodeToString(b.Body), hex.EncodeToString(b.Root[:])
+	v.FirstAsStub = hex.EncodeToString(b.Strip(func(seq uint64, _ []byte) bool { return seq == b.First }).Body)
+	v.Signed, v.Signature = hex.EncodeToString(b.SignedBytes(v.Topic)), hex.EncodeToString(b.Signature)
+	return b, v
+}
+
+func encode(t *testing.T, e *wire.Encoder, topic string, m wire.Message) []byte {
+	t.Helper()
+	head, body, err := e.Append(nil, topic, m)
+	check(t, err)
+	return append(head, body...)
+}
+
+func withoutPrefix(framed []byte) []byte {
+	_, n := binary.Uvarint(framed)
+	return framed[n:]
+}
+
+// makeVectors returns what the file should hold, and the messages of its stream.
+func makeVectors(t *testing.T) (vectors, []wire.Message) {
+	t.Helper()
+	seed := bytes.Repeat([]byte{7}, 32)
+	edKey, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
+	check(t, err)
+	secpKey, err := crypto.UnmarshalSecp256k1PrivateKey(seed)
+	check(t, err)
+	const clock = 1_700_000_000_123_456_789
+	source := batch.Source{Epoch: 0xfedcba9876543210}
+	b, three := signed(t, "three messages, one empty", edKey, batch.Header{Source: source, First: 1, Time: clock}, "hello", "", string(bytes.Repeat([]byte{0xff}, 70)))
+	_, direct := signed(t, "direct, before 1970", edKey, batch.Header{Source: source, First: 1 << 40, Time: -1, Direct: true}, "hi")
+	_, secp := signed(t, "secp256k1", secpKey, batch.Header{Source: source, First: 9, Time: clock}, "hello")
+	v := vectors{
+		About: "Test vectors of docs/wire.md. Bytes are hex. stream is one direction of a stream, in order, each frame with its " +
+			"length prefix, the topic that it concerns, and its fields in protobuf's JSON form; an encoder may order fields otherwise. " +
+			"Each of violations must reset a stream on which it is the first frame after the hellos.",
+		Batches: []batchVector{three, direct, secp},
+	}
+
+	start := wire.Start{Seq: 1, Age: time.Second}
+	messages := []wire.Message{
+		wire.Hello{Instance: 0x0102030405060708, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second},
+		wire.Request{Link: 77, Kind: wire.Join}, wire.Accept{Link: 78},
+		wire.Ask{}, wire.Answer{Age: time.Minute, Clock: clock}, wire.Shuffle{TTL: 3, Reply: true},
+		wire.Scout{Header: &b.Header, Start: start}, wire.Data{Batch: b, Age: time.Millisecond, Start: start, Scouted: true},
+		wire.Have{Source: b.Source, Low: 1, Watermark: 3, Age: time.Millisecond}, wire.Graft{Source: b.Source, Watermark: 3, Resend: true},
+		wire.Confirm{Source: b.Source, Watermark: 9, Unread: 2, Refused: []wire.Span{{First: 4, Last: 4}, {First: 6, Last: 8}}},
+		wire.Prune{Source: b.Source}, wire.Ask{Leaving: true}, wire.Answer{Leaving: true, Epoch: source.Epoch, Published: 3, Direct: 1},
+		wire.Disconnect{Link: 77, Reason: wire.Evicted}, wire.Goodbye{}, wire.Progress{Bytes: 300}, wire.Ack{},
+	}
+	var encoder wire.Encoder
+	for _, m := range messages {
+		topic := ""
+		switch m.(type) {
+		case wire.Membership, wire.Broadcast:
+			topic = "news"
+		}
+		framed := encode(t, &encoder, topic, m)
+		var frame pb.Frame
+		check(t, proto.Unmarshal(withoutPrefix(framed), &frame))
+		fields, err := protojson.Marshal(&frame)
+		check(t, err)
+		v.Stream = append(v.Stream, frameVector{hex.EncodeToString(framed), topic, fields})
+	}
+
+	invalid := func(name, topic string, edit func(*batch.Batch)) {
+		forged := *b
+		edit(&forged)
+		v.Violation = append(v.Violation, invalidVector{name, hex.EncodeToString(encode(t, new(wire.Encoder), topic, wire.Data{Batch: &forged}))})
+	}
+	invalid("a payload is changed", "news", func(b *batch.Batch) { b.Body = bytes.Replace(b.Body, []byte("hello"), []byte("jello"), 1) })
+	invalid("the seq is changed", "news", func(b *batch.Batch) { b.First++ })
+	invalid("signed for another topic", "sport", func(*batch.Batch) {})
+	invalid("the body is short", "news", func(b *batch.Batch) { b.Body = b.Body[:len(b.Body)-1] })
+	invalid("the body goes on", "news", func(b *batch.Batch) { b.Count-- })
+	invalid("a stub lies about its size", "news", func(b *batch.Batch) {
+		b.Body = unhex(t, three.FirstAsStub)
+		b.Body[0] += 2
+	})
+	v.Violation = append(v.Violation, invalidVector{"an empty slot is recalled", v.Stream[2].Bytes}, invalidVector{"not protobuf", "02ffff"})
+	return v, messages
+}
+
+func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
+	made, messages := makeVectors(t)
+	encoded, err := json.MarshalIndent(made, "", "  ")
+	check(t, err)
+	if encoded = append(encoded, '\n'); *add {
+		check(t, os.WriteFile(vectorsFile, encoded, 0o600))
+	}
+	published, err := os.ReadFile(vectorsFile)
+	check(t, err)
+	if !bytes.Equal(encoded, published) {
+		t.Fatalf("what we encode differs from %s:\n%s", vectorsFile, encoded)
+	}
+
+	var decoder wire.Decoder
+	for i, v := range made.Stream {
+		topic, m, err := decoder.Decode(withoutPrefix(unhex(t, v.Bytes)))
+		if err != nil || topic != v.Topic || !reflect.DeepEqual(m, messages[i]) {
+			t.Errorf("frame %d decodes as %q, %+v, %v; want %q, %+v", i, topic, m, err, v.Topic, messages[i])
+		}
+		if d, ok := m.(wire.Data); ok {
+			check(t, d.Batch.Verify(topic))
+		}
+	}
+	for _, v := range made.Violation {
+		topic, m, err := new(wire.Decoder).Decode(withoutPrefix(unhex(t, v.Bytes)))
+		if err == nil && m.(wire.Data).Batch.Verify(topic) == nil {
+			t.Errorf("%s: accepted", v.Name)
+		}
+	}
+}
