@@ -166,6 +166,11 @@ func (l *load) note(now instant, b *busyness, bytes int) {
 
 func (l *load) isBusy(now instant, b busyness) bool { return int64(now/busyPeriod) < b.busyUntil }
 
+func (l *load) anyBusy(now instant) bool {
+	l.roll(now)
+	return l.current+l.last > 0
+}
+
 func (l *load) busySources(now instant) int {
 	l.roll(now)
 	return max(1, l.current, l.last)

@@ -10,7 +10,7 @@ import (
 const (
 	// minGraftWait keeps scheduling delays on a fast network from passing for a broken tree.
 	minGraftWait = 50 * time.Millisecond
-	// busyGraftWait is how long we wait for a parent that is sending us other batches.
+	// busyGraftWait is the least wait for a feeder whose batches may be stuck in a queue.
 	busyGraftWait = time.Second
 	// holeGrace is how long a neighbour that is itself behind gets to fill a hole.
 	holeGrace = 500 * time.Millisecond
@@ -89,25 +89,31 @@ func (t *Tree) prune(s *source, l *link) {
 
 // A survey is what the neighbours can do about the seqs that a source waits for.
 type survey struct {
-	next    *link // the best neighbour to ask that we have not asked
-	feeder  bool  // one that we have asked may still deliver
-	hopeful bool  // one says that it has some
-	active  bool  // a feeder that says so is sending us batches
-	refusal bool  // one has had them and cannot supply them
-	behind  bool  // one has not got that far yet
+	next     *link   // the best neighbour to ask that we have not asked
+	feeders  int     // how many that we have asked may still deliver
+	dataAt   instant // when one of those last sent us any batch
+	promised bool    // one of those has scouted what we wait for
+	hopeful  bool    // one says that it has some
+	active   bool    // a feeder that says so is sending us batches
+	refusal  bool    // one has had them and cannot supply them
+	behind   bool    // one has not got that far yet
 }
 
 func (t *Tree) survey(s *source, end uint64, lately time.Duration) (v survey) {
 	for l := range t.eachLink {
 		e := t.edge(s, l)
+		if e.feeds && !e.dropped && (e.claim <= s.got || e.low <= min(end, e.claim)) {
+			v.feeders++
+			v.dataAt = max(v.dataAt, l.dataAt)
+			v.promised = v.promised || e.claim > max(e.has, s.got)
+		}
 		switch {
 		case e.claim <= s.got:
 			v.behind = true
-			v.feeder = v.feeder || e.feeds && !e.dropped
 		case e.low > min(end, e.claim):
 			v.refusal = true
 		case e.feeds && !e.dropped:
-			v.feeder, v.hopeful = true, true
+			v.hopeful = true
 			v.active = v.active || t.now-l.dataAt < lately
 		case e.floor > end && s.top != nil && s.got < s.top.Last():
 			v.refusal = true
@@ -174,16 +180,30 @@ func (t *Tree) repair(s *source) {
 
 // askNext grafts the next announcer if its turn has come, and returns when to look again.
 func (t *Tree) askNext(s *source, v survey, wait time.Duration) instant {
-	since := max(s.waitingSince, s.askedAt)
-	switch {
-	case !v.feeder && (!t.edge(s, v.next).dropped || t.now >= s.askedAt+wait):
-	case t.now < since+wait:
-		return since + wait
-	case v.active && t.now < since+busyGraftWait:
-		return t.now + wait
+	due := max(s.waitingSince, s.askedAt) + t.faithInFeeders(v, wait)
+	if v.feeders == 0 {
+		if due = t.now; t.edge(s, v.next).dropped {
+			due = s.askedAt + wait
+		}
+	}
+	if t.now < due {
+		return min(due, t.now+busyGraftWait) // by when a feeder may have fallen silent
 	}
 	t.graft(s, v.next)
 	return t.now + wait
+}
+
+// faithInFeeders is how long a source may stand still before one more neighbour
+// is asked. Hints overtake payloads, so on full links a hint that is ahead
+// says little, and each needless Graft would make them fuller.
+func (t *Tree) faithInFeeders(v survey, wait time.Duration) time.Duration {
+	switch busy := t.load.anyBusy(t.now); {
+	case busy && t.now-v.dataAt < busyGraftWait:
+		wait = max(wait, 4*busyGraftWait)
+	case busy || v.promised:
+		wait = max(wait, busyGraftWait<<min(max(v.feeders-1, 0), 3))
+	}
+	return min(wait, max(t.cfg.Timeout/2, minGraftWait))
 }
 
 // giveUpAt is when a hole that every neighbour has been asked about becomes a gap.
