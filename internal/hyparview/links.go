@@ -15,6 +15,8 @@ const (
 	// reservation is how long a Request holds a slot. A silent peer is waited
 	// for longer, but others are tried meanwhile.
 	reservation = 500 * time.Millisecond
+	// introductions is how long the walks of a Join get to bring neighbours.
+	introductions = time.Second
 	// maxRedirects is how often in a row a refused Join follows a referral.
 	maxRedirects = 8
 	// youth is the age below which the end of a link counts as a flap.
@@ -258,7 +260,7 @@ func (v *View) link(l link) {
 func (v *View) granted(r request) {
 	if r.kind == wire.Join {
 		v.joins--
-		v.search.calm = v.now.Add(reservation)
+		v.search.calm = v.now.Add(introductions)
 	}
 	v.env.Send(r.Contact, wire.Shuffle{Contacts: v.sample(r.ID)})
 }

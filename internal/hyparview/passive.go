@@ -48,6 +48,8 @@ type candidate struct {
 	suspect bool // it awaits a roll call, and is neither passed on nor replaced
 }
 
+func (c candidate) refused() bool { return c.tried != untried }
+
 // A tombstone keeps hearsay from bringing back a peer that we found gone.
 type tombstone struct {
 	id    peer.ID
@@ -205,7 +207,8 @@ func (v *View) onShuffle(from wire.Contact, m wire.Shuffle) {
 	}
 	// In a small swarm everybody knows the walker, and its tour would be wasted.
 	walker := m.Contacts[0]
-	known := walker.ID != from.ID && (v.IsNeighbor(walker.ID) || find(v.passive, walker.ID) != nil)
+	known := len(v.passive) < v.cfg.Passive && walker.ID != from.ID &&
+		(v.IsNeighbor(walker.ID) || find(v.passive, walker.ID) != nil)
 	v.learn(m.Contacts[:min(len(m.Contacts), wire.MaxContacts)])
 	if m.TTL > 0 && !known {
 		if next := v.nextHop(from.ID, walker.ID); next != nil {

@@ -100,7 +100,7 @@ func (v *View) fillSlots() {
 	if len(v.links) >= v.cfg.Active {
 		return
 	}
-	if !s.pause.due.IsZero() && !v.searchOver() && v.reached(s.pause.due) {
+	if !s.pause.due.IsZero() && !v.searchOver() && v.reached(s.pause.due) && (len(v.links) == 0 || v.reached(s.calm)) {
 		v.newRound()
 	}
 	// Half of the empty slots stay open to others, or nodes that search at the
@@ -116,7 +116,7 @@ func (v *View) fillSlots() {
 		take(&v.hints, c.ID)
 		v.ask(c, kind, fromSearch)
 	}
-	refused := s.refusals <= 0 || slices.ContainsFunc(v.passive, func(c candidate) bool { return c.tried != untried })
+	refused := s.refusals <= 0 || slices.ContainsFunc(v.passive, candidate.refused)
 	if refused && s.pause.due.IsZero() {
 		v.schedule(&s.pause, roundBackoff)
 	}
@@ -125,7 +125,9 @@ func (v *View) fillSlots() {
 // nextContact chooses whom to ask for a free slot, and how. Members come first.
 func (v *View) nextContact() (wire.Contact, wire.RequestKind, bool) {
 	kind := v.urgency()
-	if v.search.refusals > 0 {
+	// In a full swarm, a newcomer's Requests only hold the slots that its walks would fill.
+	waiting := len(v.links) > 0 && slices.ContainsFunc(v.passive, candidate.refused) && !v.reached(v.search.calm)
+	if v.search.refusals > 0 && !waiting {
 		c := pick(v, v.passive, func(c candidate) bool {
 			return (c.tried == untried || c.tried == refusedSpare && kind == wire.Urgent) && !v.engaged(c.ID)
 		})

@@ -23,7 +23,7 @@ const (
 var (
 	retryBackoff = backoff{first: 100 * time.Millisecond, limit: 30 * time.Second, factor: 2}
 	flapBackoff  = backoff{first: 10 * time.Millisecond, limit: time.Second, factor: 2}
-	checkBackoff = backoff{first: 10 * time.Minute, limit: time.Hour, factor: 2}
+	checkBackoff = backoff{first: 15 * time.Minute, limit: time.Hour, factor: 2}
 	hurryRate    = rate{burst: 3, interval: time.Second}
 )
 
