@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+)
+
+// shortIDLength is how much of the end of a peer ID names a speaker on a terminal.
+const shortIDLength = 8
+
+type chatCommand struct{ nodeFlags }
+
+func newChatCommand(force context.Context) *cobra.Command {
+	var c chatCommand
+	cmd := &cobra.Command{
+		Use:   "chat TOPIC",
+		Short: "Publish what you type, and show who says what",
+		Long: `Publish each line that you type, and show each message behind its publisher's ID.
+
+Ctrl-D or Ctrl-C leaves, once what you said is confirmed.`,
+		Example: `  gossip chat lobby
+  gossip chat lobby --peer "$ADDR" --key me.key`,
+		Args: c.topicArgs(false),
+		RunE: func(cmd *cobra.Command, args []string) error { return c.run(force, cmd, args[0]) },
+	}
+	c.register(cmd)
+	c.registerBridged(cmd)
+	return cmd
+}
+
+func (c *chatCommand) run(force context.Context, cmd *cobra.Command, name string) error {
+	s, err := startSession(cmd, &c.nodeFlags, name)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	sub, err := s.subscribe()
+	if err != nil {
+		return err
+	}
+	defer sub.Close()
+
+	room := &chatRoom{session: s, screen: newConsole(cmd.OutOrStdout())}
+	items, closeEditor := lineItems(cmd.InOrStdin()), func() {}
+	if isTerminal(cmd.InOrStdin()) && isTerminal(cmd.OutOrStdout()) {
+		if items, closeEditor, err = room.openEditor(os.Stdin, os.Stdout); err != nil {
+			return err
+		}
+	}
+
+	ctx, stop := context.WithCancel(cmd.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	wg.Go(func() { room.show(force, sub) })
+	wg.Go(func() {
+		awaitHangup(ctx, cmd.OutOrStdout())
+		stop()
+	})
+
+	p := &publisher{session: s}
+	p.consume(ctx, items)
+	closeEditor()
+	if room.editing && cmd.Context().Err() == nil {
+		// The editor took the first Ctrl-C as a key, so the next is the first signal.
+		force = cmd.Context()
+	}
+	return p.finish(force)
+}
+
+// chatRoom is what the user of chat sees.
+type chatRoom struct {
+	*session
+	screen  *console
+	editing bool // on a terminal, where our own lines are on the screen already
+}
+
+func (r *chatRoom) show(ctx context.Context, sub subscription) {
+	for event, err := range sub.Events(ctx) {
+		m, isMessage := event.(*gossip.Message)
+		switch {
+		case err != nil:
+			return
+		case !isMessage:
+			r.console.event(event)
+		case !r.editing:
+			r.screen.printf("%s: %s", m.From, m.Data)
+		case m.From != r.host.ID():
+			r.screen.printf("%s: %s", shortID(m.From), m.Data)
+		}
+	}
+}
+
+// openEditor takes over the terminal, so that what arrives is written above the
+// line being typed and not into it. It returns those lines.
+func (r *chatRoom) openEditor(in, out *os.File) (lines iter.Seq[item], closeEditor func(), err error) {
+	cooked, err := term.MakeRaw(int(in.Fd()))
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot set up the terminal: %w", err)
+	}
+	editor := term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{in, out}, shortID(r.host.ID())+" (you): ")
+	r.editing = true
+	restoreScreen, restoreConsole := r.screen.redirect(editor), r.console.redirect(editor)
+
+	lines = func(yield func(item) bool) {
+		for number := 1; ; number++ {
+			if width, height, err := term.GetSize(int(out.Fd())); err == nil && width > 0 {
+				_ = editor.SetSize(width, height) // if it cannot write, ReadLine fails too
+			}
+			line, err := editor.ReadLine()
+			if err == io.EOF {
+				return
+			}
+			if line == "" && err == nil {
+				continue
+			}
+			if !yield(item{kind: "line", number: number, data: []byte(line), err: err}) || err != nil {
+				return
+			}
+		}
+	}
+	return lines, func() {
+		fmt.Fprint(out, "\r\x1b[K") // erase the prompt
+		if err := term.Restore(int(in.Fd()), cooked); err != nil {
+			r.console.printf("cannot restore the terminal: %v", err)
+		}
+		restoreScreen()
+		restoreConsole()
+	}, nil
+}
+
+func shortID(id peer.ID) string {
+	s := id.String()
+	return s[max(0, len(s)-shortIDLength):]
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+)
+
+// console writes lines for a person to read. They may quote a peer, so they are
+// always escaped. It is safe for concurrent use.
+type console struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func newConsole(w io.Writer) *console { return &console{w: w} }
+
+// printf writes one line.
+func (c *console) printf(format string, args ...any) {
+	line := append(appendEscaped(nil, fmt.Appendf(nil, format, args...)), '\n')
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, _ = c.w.Write(line) // there is nowhere to report that the console is gone
+}
+
+// lines writes a text that has line breaks of its own.
+func (c *console) lines(text string) {
+	for line := range strings.Lines(text) {
+		c.printf("%s", strings.TrimSuffix(line, "\n"))
+	}
+}
+
+// redirect sends later lines to w, until restore is called.
+func (c *console) redirect(w io.Writer) (restore func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	previous := c.w
+	c.w = w
+	return func() { c.redirect(previous) }
+}
+
+// event describes anything but a message.
+func (c *console) event(event gossip.Event) {
+	switch e := event.(type) {
+	case *gossip.Gap:
+		c.printf("gap: missed %s from %s (%s)", plural(e.Count, "message"), cmp.Or(e.From.String(), "several publishers"), e.Reason)
+	case *gossip.NeighborUp:
+		c.printf("neighbor up: %s", e.Peer)
+	case *gossip.NeighborDown:
+		if e.Err != nil {
+			c.printf("neighbor down: %s (%s: %v)", e.Peer, e.Reason, e.Err)
+		} else {
+			c.printf("neighbor down: %s (%s)", e.Peer, e.Reason)
+		}
+	}
+}
+
+func plural[N int | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// isControl reports whether r would command a terminal, break the line or turn
+// the direction of the text around it.
+func isControl(r rune) bool {
+	if r < utf8.RuneSelf {
+		return r != '\t' && unicode.IsControl(r)
+	}
+	return unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control)
+}
+
+// appendEscaped appends text with its control characters, and any bytes that
+// are not UTF-8, spelled as in Go source.
+func appendEscaped(b, text []byte) []byte {
+	for len(text) > 0 {
+		r, size := utf8.DecodeRune(text)
+		if isControl(r) || r == utf8.RuneError && size == 1 {
+			b = append(b, strings.Trim(strconv.QuoteToASCII(string(text[:size])), `"`)...)
+		} else {
+			b = append(b, text[:size]...)
+		}
+		text = text[size:]
+	}
+	return b
+}

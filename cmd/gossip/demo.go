@@ -1,0 +1,181 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	defaultDemoNodes = 12
+	minDemoNodes     = 4
+	maxDemoNodes     = 100
+
+	demoPublishers  = 4
+	demoRounds      = 200 // in each, every publisher sends one message
+	demoInterval    = 15 * time.Millisecond
+	demoPayloadSize = 1 << 10
+
+	// The steps that wait on the network share this, and so end within 15 s.
+	demoTimeout    = 12 * time.Second
+	demoEndTimeout = 2 * time.Second
+)
+
+// The parts that the first nodes play. The publishers start at the leaver.
+const (
+	demoFounder = iota
+	demoLeaver
+)
+
+func newDemoCommand() *cobra.Command {
+	var nodes int
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Run a swarm on this machine, and measure it",
+		Long: `Start real libp2p hosts on 127.0.0.1 and publish from several. Midway, one
+publisher leaves gracefully, and the node that all joined through is killed.
+
+It exits with 0 only if every surviving node got every message, once and in order.`,
+		Example: `  gossip demo
+  gossip demo --nodes 40`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if nodes < minDemoNodes || nodes > maxDemoNodes {
+				return usagef("--nodes %d is not between %d and %d", nodes, minDemoNodes, maxDemoNodes)
+			}
+			err := runDemo(cmd.Context(), cmd.OutOrStdout(), nodes)
+			if err != nil && cmd.Context().Err() != nil {
+				return errInterrupted
+			}
+			return err
+		},
+	}
+	cmd.Flags().IntVar(&nodes, "nodes", defaultDemoNodes, "start `N` hosts")
+	return cmd
+}
+
+type demo struct {
+	out     io.Writer
+	began   time.Time
+	nodes   []*demoNode
+	readers sync.WaitGroup
+}
+
+func runDemo(ctx context.Context, out io.Writer, size int) error {
+	d := &demo{out: out, began: time.Now()}
+	defer d.close()
+	running, cancel := context.WithTimeout(ctx, demoTimeout)
+	defer cancel()
+
+	if err := d.start(running, size); err != nil {
+		return err
+	}
+	published, err := d.publish(running)
+	if err != nil {
+		return err
+	}
+	survivors := d.nodes[demoLeaver+1:]
+	d.step("published %d messages; waiting for the last to arrive", published)
+	for _, n := range survivors {
+		n.await(running, published)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+
+	d.step("shutting down the %d survivors", len(survivors))
+	if err := d.shutdown(ctx, survivors); err != nil {
+		return err
+	}
+	result := measure(survivors, published)
+	result.print(out)
+	return result.verdict()
+}
+
+func (d *demo) step(format string, args ...any) {
+	fmt.Fprintf(d.out, "%4.1fs  %s\n", time.Since(d.began).Seconds(), fmt.Sprintf(format, args...))
+}
+
+func (d *demo) start(ctx context.Context, size int) error {
+	d.step("starting %d libp2p hosts on 127.0.0.1, all joining through node %d", size, demoFounder)
+	for i := range size {
+		n, err := newDemoNode()
+		if err != nil {
+			return fmt.Errorf("start node %d: %w", i, err)
+		}
+		d.nodes = append(d.nodes, n)
+		sub, err := n.join(d.nodes[demoFounder])
+		if err != nil {
+			return fmt.Errorf("join node %d: %w", i, err)
+		}
+		d.readers.Go(func() { n.read(sub) })
+	}
+	for i, n := range d.nodes {
+		// With two neighbors, nobody depends on the founder alone.
+		if err := n.topic.WaitNeighbors(ctx, 2); err != nil {
+			return fmt.Errorf("node %d found no neighbors: %w", i, err)
+		}
+	}
+	return nil
+}
+
+// publish plays the rounds and the mishaps, and returns how many messages it sent.
+func (d *demo) publish(ctx context.Context) (published int, err error) {
+	publishers := d.nodes[demoLeaver:min(demoLeaver+demoPublishers, len(d.nodes))]
+	d.step("nodes %d to %d publish signed 1 KiB messages, one every %v each",
+		demoLeaver, demoLeaver+len(publishers)-1, demoInterval)
+	payload := make([]byte, demoPayloadSize)
+	ticks := time.Tick(demoInterval)
+	for round := 1; round <= demoRounds; round++ {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return 0, fmt.Errorf("publishing stopped at round %d of %d: %w", round, demoRounds, ctx.Err())
+		}
+		for _, n := range publishers {
+			if err := n.topic.Publish(ctx, payload); err != nil {
+				return 0, err
+			}
+			published++
+		}
+		switch round {
+		case demoRounds * 2 / 5:
+			d.step("node %d leaves gracefully, straight after its message %d", demoLeaver, round)
+			if err := publishers[0].node.Shutdown(ctx); err != nil {
+				return 0, fmt.Errorf("node %d could not leave: %w", demoLeaver, err)
+			}
+			publishers[0].host.Close()
+			publishers = publishers[1:]
+		case demoRounds * 3 / 5:
+			d.step("node %d is killed: its connections are cut without a goodbye", demoFounder)
+			d.nodes[demoFounder].close()
+		}
+	}
+	return published, nil
+}
+
+// shutdown ends the nodes all at once, and leaves their hosts up for inspection.
+func (d *demo) shutdown(ctx context.Context, nodes []*demoNode) error {
+	ctx, cancel := context.WithTimeout(ctx, demoEndTimeout)
+	defer cancel()
+	errs := make([]error, len(nodes))
+	var wg sync.WaitGroup
+	for i, n := range nodes {
+		wg.Go(func() { errs[i] = n.node.Shutdown(ctx) })
+	}
+	wg.Wait()
+	d.readers.Wait()
+	return errors.Join(errs...)
+}
+
+func (d *demo) close() {
+	for _, n := range d.nodes {
+		n.close()
+	}
+	d.readers.Wait()
+}

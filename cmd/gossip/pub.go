@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+const defaultWait = 10 * time.Second
+
+type pubCommand struct {
+	nodeFlags
+	raw  bool
+	wait time.Duration
+}
+
+func newPubCommand(force context.Context) *cobra.Command {
+	var c pubCommand
+	cmd := &cobra.Command{
+		Use:   "pub TOPIC [MESSAGE...]",
+		Short: "Publish arguments, or the lines of stdin",
+		Long: `Publish each argument as a message or, with none, each line of stdin.
+
+It exits with 0 only when a neighbor has confirmed every message. Otherwise it
+says how many were not confirmed, and why.`,
+		Example: `  gossip pub news "first message" "second message" --peer "$ADDR"
+  tail -f app.log | gossip pub logs --peer "$ADDR"
+  gossip pub images --raw --peer "$ADDR" < logo.png`,
+		Args: c.topicArgs(true),
+		RunE: func(cmd *cobra.Command, args []string) error { return c.run(force, cmd, args[0], args[1:]) },
+	}
+	cmd.Flags().BoolVar(&c.raw, "raw", false, "publish all of stdin, untouched, as one message")
+	cmd.Flags().DurationVar(&c.wait, "wait", defaultWait, "give up after `DURATION` with a message and no neighbor")
+	c.register(cmd)
+	c.registerBridged(cmd)
+	return cmd
+}
+
+func (c *pubCommand) run(force context.Context, cmd *cobra.Command, name string, messages []string) error {
+	items := lineItems(cmd.InOrStdin())
+	switch {
+	case c.wait <= 0:
+		return usagef("--wait %v is not positive", c.wait)
+	case c.raw && len(messages) > 0:
+		return usagef("--raw publishes stdin, so it takes no MESSAGE")
+	case c.raw:
+		items = rawItem(cmd.InOrStdin())
+	case len(messages) > 0:
+		items = argumentItems(messages)
+	}
+	s, err := startSession(cmd, &c.nodeFlags, name)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if len(c.peers) == 0 {
+		s.console.printf("no --peer was given, so messages wait up to %v for a member to connect to us", c.wait)
+	}
+	if len(messages) == 0 && isTerminal(cmd.InOrStdin()) {
+		s.console.printf("reading from the terminal; Ctrl-D ends the input")
+	}
+
+	p := &publisher{session: s, wait: c.wait}
+	p.consume(cmd.Context(), items)
+	return p.finish(force)
+}

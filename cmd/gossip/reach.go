@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+)
+
+// The library retries its peers in silence. These are how long we let it before
+// we tell the user what is wrong.
+const (
+	reachTimeout = 5 * time.Second
+	joinTimeout  = 3 * time.Second
+)
+
+// checkMember tells the user if a peer from --peer does not get us into the topic.
+func (s *session) checkMember(p peer.AddrInfo) {
+	if !s.checkPeer(p, gossip.ProtocolID) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, joinTimeout)
+	defer cancel()
+	if err := s.topic.WaitNeighbors(ctx, 1); errors.Is(err, context.DeadlineExceeded) {
+		s.console.printf("reached %s, but it is not in topic %q: check the name, and --bridged on both sides", p.ID, s.name)
+	}
+}
+
+// checkPeer reports whether p answers and speaks proto, and tells the user if not.
+func (s *session) checkPeer(p peer.AddrInfo, proto protocol.ID) bool {
+	if p.ID == s.host.ID() {
+		s.console.printf("ignoring peer %s, which is this node: each node needs a --key of its own", p.ID)
+		return false
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, reachTimeout)
+	defer cancel()
+	// Unforced, we might learn only that an earlier dial has failed, and not why.
+	if err := s.host.Connect(network.WithForceDirectDial(ctx, "report"), p); err != nil {
+		if s.ctx.Err() == nil {
+			s.console.printf("cannot reach %s: %s; still trying", p.ID, dialFailure(err))
+		}
+		return false
+	}
+	if known, err := s.host.Peerstore().GetProtocols(p.ID); err == nil && len(known) > 0 && !slices.Contains(known, proto) {
+		s.console.printf("reached %s, but it does not speak %s; still trying", p.ID, proto)
+		return false
+	}
+	return true
+}
+
+// dialFailure puts the causes of a failed dial on one line.
+func dialFailure(err error) string {
+	dial, ok := errors.AsType[*swarm.DialError](err)
+	switch {
+	case ok && len(dial.DialErrors) > 0:
+		var causes []string
+		for _, attempt := range dial.DialErrors {
+			causes = append(causes, fmt.Sprintf("%s: %v", attempt.Address, attempt.Cause))
+		}
+		return strings.Join(causes, "; ")
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Sprintf("no answer within %v", reachTimeout)
+	}
+	return err.Error()
+}
