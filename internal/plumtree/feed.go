@@ -8,7 +8,11 @@ func (t *Tree) onGraft(l *link, m wire.Graft) {
 		return
 	}
 	e := t.edge(s, l)
-	if m.Resend && m.Watermark < e.sent {
+	forgot := m.Watermark < e.has
+	if forgot {
+		e.has = m.Watermark
+	}
+	if (m.Resend || forgot) && m.Watermark < e.sent {
 		t.chargeResend(s, l, m.Watermark)
 		e.sent = m.Watermark
 	}
@@ -77,7 +81,7 @@ func (t *Tree) feedOne(s *source, l *link, send func(*link, wire.Data) bool) boo
 	}
 	en := s.after(from)
 	if en == nil {
-		t.env.Send(l.peer, wire.Scout{Header: s.last, Start: t.startFor(s, l), Expired: true})
+		t.env.Send(l.peer, wire.Scout{Header: s.last, Start: t.startFor(s, l, false), Expired: true})
 		e.sent, e.told = s.mark, max(e.told, s.mark)
 		return true
 	}
@@ -94,7 +98,8 @@ func (t *Tree) feedOne(s *source, l *link, send func(*link, wire.Data) bool) boo
 }
 
 func (t *Tree) data(s *source, l *link, en *Entry) wire.Data {
-	return wire.Data{Batch: en.batch, Age: t.now - en.born, Start: t.startFor(s, l), Scouted: en.batch.Last() == s.scouted}
+	scouted := en.batch.Last() == s.scouted
+	return wire.Data{Batch: en.batch, Age: t.now - en.born, Start: t.startFor(s, l, scouted), Scouted: scouted}
 }
 
 func (t *Tree) feedBacklog(l *link) {

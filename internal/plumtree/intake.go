@@ -88,6 +88,9 @@ func (t *Tree) noteStart(s *source, start wire.Start, h *batch.Header, born inst
 	if h.First == 1 && start.Seq == 0 {
 		start = wire.Start{Seq: 1, Age: t.now - born}
 	}
+	if start.Age > t.now-t.horizon+t.cfg.Timeout {
+		return // The neighbour has yet to hear that our horizon has moved.
+	}
 	if start.Seq == 0 || start.Seq > h.First || s.first != 0 && start.Seq >= s.first {
 		return
 	}

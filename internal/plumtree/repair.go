@@ -72,6 +72,7 @@ func (t *Tree) graft(s *source, l *link) {
 	if e.feeds && !e.dropped {
 		return
 	}
+	t.reportHorizon() // It decides where the answer begins.
 	t.env.Send(l.peer, wire.Graft{Source: s.id, Watermark: s.got, Resend: e.dropped})
 	e.feeds, e.dropped, e.wins, e.toldRead = true, false, 0, s.got
 	s.askedAt = t.now

@@ -37,10 +37,8 @@ func (t *Tree) scheduleReports() { t.reportAt = min(t.reportAt, t.now+reportEver
 func (t *Tree) reportAll() {
 	sources := t.unreported
 	t.unreported, t.reportAt = nil, never
+	t.reportHorizon()
 	for l := range t.eachLink {
-		if t.horizonMoved && l.answered {
-			t.env.Send(l.peer, t.answer())
-		}
 		for _, s := range sources {
 			t.reportTo(s, l, true)
 		}
@@ -48,7 +46,18 @@ func (t *Tree) reportAll() {
 	for _, s := range sources {
 		s.inReports = false
 	}
+}
+
+func (t *Tree) reportHorizon() {
+	if !t.horizonMoved {
+		return
+	}
 	t.horizonMoved = false
+	for l := range t.eachLink {
+		if l.answered {
+			t.env.Send(l.peer, t.answer())
+		}
+	}
 }
 
 // reportTo sends l what is urgent, or with all everything, and reports whether any is left.

@@ -86,5 +86,5 @@ func (t *Tree) scoutStart(s *source, l *link) wire.Start {
 	if !s.started && s.first != 0 && s.firstBorn >= l.horizon && t.horizon <= l.horizon {
 		return wire.Start{Seq: s.first, Age: t.now - s.firstBorn}
 	}
-	return t.startFor(s, l)
+	return t.startFor(s, l, true)
 }

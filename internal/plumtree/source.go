@@ -131,9 +131,10 @@ func (t *Tree) owes(s *source, l *link) bool {
 	return s.started && seq <= s.mark
 }
 
-// startFor tells a peer that may be new to s where its share begins.
-func (t *Tree) startFor(s *source, l *link) wire.Start {
-	if t.edge(s, l).has > 0 || !s.started {
+// startFor tells a peer that may be new to s where its share begins. Any peer
+// may be when a scout ends a silence, since it may have forgotten s.
+func (t *Tree) startFor(s *source, l *link, scouted bool) wire.Start {
+	if t.edge(s, l).has > 0 && !scouted || !s.started {
 		return wire.Start{}
 	}
 	if seq, born, exact := t.owed(s, l); exact {

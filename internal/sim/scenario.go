@@ -38,7 +38,7 @@ func (s *scenario) play() {
 	s.senders, s.others = nodes[:s.cfg.Publishers], nodes[s.cfg.Publishers:]
 	s.payload = make([]byte, s.cfg.Size)
 	if s.cfg.Crash > 0 || s.cfg.Churn > 0 || s.cfg.Partition > 0 {
-		s.phase("warming up", s.publishAll(warmUp))
+		s.phase("warming up", s.publishAll(warmUp)+2*interval)
 	}
 	s.tally = tally{since: s.now}
 	s.strike()

@@ -17,8 +17,12 @@ import (
 // MaxNodes is the size of the largest swarm, counting the nodes that churn brings.
 const MaxNodes = 100_000
 
-// maxDeliveries bounds the memory of a run.
-const maxDeliveries = 200_000_000
+// These keep a run within a few GiB.
+const (
+	maxDeliveries = 20_000_000
+	maxSources    = 2_000_000 // publishers times nodes
+	maxPayloads   = 2 << 30   // bytes
+)
 
 // Config describes a run. Start from [Defaults].
 type Config struct {
@@ -53,6 +57,9 @@ func Defaults() Config {
 
 func (c *Config) crashes() int { return int(c.Crash*float64(c.Nodes) + 0.5) }
 
+// Survivors is how many nodes the crash spares.
+func (c *Config) Survivors() int { return c.Nodes - c.crashes() }
+
 // messages is Messages, or else enough for steady figures in little time.
 func (c *Config) messages() int {
 	if c.Messages > 0 {
@@ -68,20 +75,24 @@ func (c *Config) Check() error {
 		return fmt.Errorf("nodes is %d, want 2 to %d", c.Nodes, MaxNodes)
 	case !(c.Crash >= 0 && c.Crash < 1):
 		return fmt.Errorf("crash is %v, want a fraction from 0 to below 1", c.Crash)
-	case c.Nodes-c.crashes() < 2:
+	case c.Survivors() < 2:
 		return fmt.Errorf("a crash of %v leaves fewer than 2 of %d nodes", c.Crash, c.Nodes)
 	case !(c.Churn >= 0 && c.Churn <= 0.5):
 		return fmt.Errorf("churn is %v, want a fraction from 0 to 0.5", c.Churn)
-	case c.Publishers < 1 || c.Publishers > c.Nodes-c.crashes():
-		return fmt.Errorf("publishers is %d, want 1 to %d, the nodes that survive", c.Publishers, c.Nodes-c.crashes())
-	case c.Churn > 0 && c.Publishers == c.Nodes-c.crashes():
+	case c.Publishers < 1 || c.Publishers > c.Survivors():
+		return fmt.Errorf("publishers is %d, want 1 to %d, the nodes that survive", c.Publishers, c.Survivors())
+	case c.Churn > 0 && c.Publishers == c.Survivors():
 		return errors.New("churn spares the publishers, and every node is one")
 	case c.Messages < 0 || c.Messages > 10_000:
 		return fmt.Errorf("messages is %d, want up to 10000", c.Messages)
-	case c.messages()*c.Publishers*c.Nodes > maxDeliveries:
+	case int64(c.Publishers)*int64(c.Nodes) > maxSources:
+		return fmt.Errorf("%d nodes that each track %d publishers need gigabytes of memory; keep the product within %d", c.Nodes, c.Publishers, maxSources)
+	case int64(c.messages())*int64(c.Publishers*c.Nodes) > maxDeliveries:
 		return fmt.Errorf("%d messages from each of %d publishers to %d nodes are over %d deliveries", c.messages(), c.Publishers, c.Nodes, maxDeliveries)
 	case c.Size < 0 || c.Size > maxMessageSize:
 		return fmt.Errorf("size is %d, want 0 to %d bytes", c.Size, maxMessageSize)
+	case int64(c.messages()*c.Publishers)*int64(c.Size) > maxPayloads:
+		return fmt.Errorf("%d messages of %d bytes need over 2 GiB of memory", c.messages()*c.Publishers, c.Size)
 	case c.Partition < 0 || c.Partition > 24*time.Hour:
 		return fmt.Errorf("partition is %v, want 0 to 24h", c.Partition)
 	case c.Idle < 0 || c.Idle > 24*time.Hour:
