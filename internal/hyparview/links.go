@@ -1,6 +1,7 @@
 package hyparview
 
 import (
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -19,12 +20,36 @@ const (
 	introductions = time.Second
 	// maxRedirects is how often in a row a refused Join follows a referral.
 	maxRedirects = 8
+	maxCallers   = 32
 	// youth is the age below which the end of a link counts as a flap.
 	youth = 5 * time.Second
 )
 
-// evictionRate limits the links that other peers can make us give up.
-var evictionRate = rate{burst: 4, interval: 250 * time.Millisecond}
+var (
+	// evictionRate limits the links that other peers can make us give up.
+	evictionRate = rate{burst: 4, interval: 250 * time.Millisecond}
+	// requestRate limits the Requests of one peer, since each new link costs
+	// an exchange of watermarks.
+	requestRate = rate{burst: 64, interval: 20 * time.Millisecond}
+)
+
+// A caller is a peer that has lately sent us a Request.
+type caller struct {
+	id       peer.ID
+	requests bucket
+}
+
+// patientWith counts a Request, and reports whether its sender keeps to requestRate.
+func (v *View) patientWith(p peer.ID) bool {
+	c, _ := take(&v.callers, p)
+	v.callers = slices.DeleteFunc(v.callers, func(c caller) bool { return c.requests.full.Before(v.now) })
+	if len(v.callers) == maxCallers {
+		take(&v.callers, v.callers[0].id)
+	}
+	ok := c.requests.allow(v.now, requestRate)
+	v.callers = append(v.callers, caller{p, c.requests})
+	return ok
+}
 
 // A link is an entry of the active view.
 type link struct {
@@ -106,6 +131,10 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 		v.disconnect(from, m.Link, wire.Left, v.sample(from.ID))
 		return
 	}
+	if !crossed && !v.patientWith(from.ID) {
+		v.disconnect(from, m.Link, wire.Refused, nil)
+		return
+	}
 	room := v.free() > 0
 	if !room && (crossed || replaced || m.Kind != wire.Spare) {
 		room = len(v.links) < v.cfg.Active
@@ -123,7 +152,7 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 	if crossed {
 		v.granted(ours)
 	}
-	if m.Kind == wire.Join && !replaced {
+	if m.Kind == wire.Join && !replaced && v.walks.allow(v.now, gossipRate) {
 		v.introduce(from)
 	}
 }

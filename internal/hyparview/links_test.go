@@ -121,6 +121,21 @@ func TestJoinFloodIsRateLimitedAndSparesOurChoices(t *testing.T) {
 	}
 }
 
+func TestPeerThatJoinsInALoopCostsBoundedWork(t *testing.T) {
+	s := newScript(t, 8)
+	s.befriend(contact("n"))
+	for range 1000 {
+		s.requestFrom("j", wire.Join)
+		s.disconnectFrom("j", wire.Left)
+	}
+	walks := count(s.lines, func(line string) bool { return line == "forward j ttl 3" })
+	if ups := s.tally("up"); ups != 64 || walks != 16 {
+		t.Errorf("%d links and %d walks", ups, walks)
+	}
+	s.requestFrom("k", wire.Spare)
+	s.expect("accept k", "up k")
+}
+
 func TestDepartureVoidsLinkButNotRequest(t *testing.T) {
 	s := newScript(t, 8)
 	s.befriend(contact("a"))

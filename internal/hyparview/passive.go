@@ -22,7 +22,8 @@ const (
 )
 
 var (
-	// gossipRate limits the Shuffles and ForwardJoins taken from one neighbour.
+	// gossipRate limits the Shuffles and ForwardJoins taken from one neighbour,
+	// and so the joins that we introduce.
 	gossipRate = rate{burst: 16, interval: 250 * time.Millisecond}
 	// These limit, in one bucket, how fast new contacts push old ones out.
 	// Hearsay favours those who are well known already, so it gets the leftovers.

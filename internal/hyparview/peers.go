@@ -16,6 +16,7 @@ func (r request) peerID() peer.ID   { return r.ID }
 func (c candidate) peerID() peer.ID { return c.ID }
 func (t tombstone) peerID() peer.ID { return t.id }
 func (t *target) peerID() peer.ID   { return t.ID }
+func (c caller) peerID() peer.ID    { return c.id }
 func (h hint) peerID() peer.ID      { return h.ID }
 
 func index[E entry](list []E, p peer.ID) int {

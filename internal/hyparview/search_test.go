@@ -189,6 +189,26 @@ func TestSilentContactsDoNotHoldUpSearch(t *testing.T) {
 	}
 }
 
+func TestDisasterCallsEveryContactEvenWithFullView(t *testing.T) {
+	s := newScript(t, 2)
+	s.befriend(contacts("n", 2)...)
+	s.hear("n0", wire.Shuffle{Contacts: contacts("p", 16)})
+	s.fail("n0")
+	s.fail("n1")
+	called := map[peer.ID]bool{}
+	s.pass(time.Second, func(p peer.ID) {
+		if p[0] == 'n' {
+			s.fail(p)
+			return
+		}
+		called[p] = true
+		s.acceptFrom(p)
+	})
+	if len(called) != 16 || len(s.Neighbors()) != 2 {
+		t.Errorf("%d of 16 contacts called, neighbours %q", len(called), s.Neighbors())
+	}
+}
+
 func TestShuffleFloodCostsLittleAndCannotFlushPassiveView(t *testing.T) {
 	s := newScript(t, 2)
 	s.befriend(contacts("n", 2)...)

@@ -77,6 +77,7 @@ type View struct {
 	gone     []tombstone
 	targets  []*target
 	hints    []hint
+	callers  []caller
 
 	search  search
 	joins   int   // Joins that bootstrap peers may still be asked to grant
@@ -84,7 +85,7 @@ type View struct {
 	shuffle timer
 	want    timer // calls Env.WantPeers
 
-	dials, evictions, replacements, rollCalls bucket
+	dials, evictions, replacements, rollCalls, walks bucket
 
 	now, deadline time.Time
 }

@@ -55,7 +55,7 @@ type Overlay struct {
 
 // New returns the Overlay of a node that joins now.
 func New(now time.Time, view hyparview.Config, tree plumtree.Config, env Env) *Overlay {
-	o := &Overlay{env: env, timeout: tree.Timeout, now: now}
+	o := &Overlay{env: env, timeout: min(tree.Timeout, plumtree.Forever), now: now}
 	o.Tree = plumtree.New(now, tree, treeEnv{env})
 	o.View = hyparview.New(view, viewEnv{env, o})
 	return o

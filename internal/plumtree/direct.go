@@ -75,7 +75,10 @@ func (t *Tree) abandonDirect(l *link) {
 		}
 	}
 	t.settleDirect()
-	t.parked -= l.direct.bytes
+	// The validator's job stays charged until it comes back.
+	for _, j := range l.direct.checking[min(1, len(l.direct.checking)):] {
+		t.parked -= j.charged
+	}
 	l.direct = directInbox{}
 }
 
@@ -116,6 +119,10 @@ func (t *Tree) onDirect(l *link, b *batch.Batch) {
 		t.acceptDirect(l, b)
 		return
 	}
+	if len(in.checking) == 0 && !t.hasRoomForOneMore() {
+		t.confirmDirect(l, b, addSpan(nil, in.done+1, b.Last()))
+		return
+	}
 	j := &Job{Batch: b, Via: l.peer, link: l, charged: b.Cost()}
 	in.checking = append(in.checking, j)
 	in.bytes += j.charged
@@ -127,12 +134,12 @@ func (t *Tree) onDirect(l *link, b *batch.Batch) {
 
 func (t *Tree) directValidated(j *Job) {
 	l, in := j.link, &j.link.direct
+	t.parked -= j.charged
 	if l.down {
 		return
 	}
 	in.checking = dropFirst(in.checking)
 	in.bytes -= j.charged
-	t.parked -= j.charged
 	t.acceptDirect(l, j.Batch)
 	if len(in.checking) > 0 {
 		t.env.Validate(in.checking[0])
@@ -141,7 +148,10 @@ func (t *Tree) directValidated(j *Job) {
 
 func (t *Tree) acceptDirect(l *link, b *batch.Batch) {
 	t.env.Deliver(Delivery{Batch: b, Via: l.peer})
-	refused := addRefusals(nil, l.direct.done, b)
+	t.confirmDirect(l, b, addRefusals(nil, l.direct.done, b))
+}
+
+func (t *Tree) confirmDirect(l *link, b *batch.Batch, refused []wire.Span) {
 	l.direct.done = b.Last()
 	t.env.Send(l.peer, wire.Confirm{Source: b.Source, Watermark: b.Last(), Refused: refused, Direct: true})
 }

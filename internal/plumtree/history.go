@@ -51,6 +51,24 @@ func (t *Tree) evictFirst(s *source) {
 	s.held = dropFirst(s.held)
 }
 
+// evictAll drops the batches of s. Their entries stay in the history, empty,
+// until they are half of it.
+func (t *Tree) evictAll(s *source) {
+	t.emptied += len(s.held)
+	for len(s.held) > 0 {
+		t.evictFirst(s)
+	}
+	if t.emptied <= t.history.Len()/2 {
+		return
+	}
+	t.emptied = 0
+	for range t.history.Len() {
+		if en := t.history.PopFront(); en.batch != nil {
+			t.history.PushBack(en)
+		}
+	}
+}
+
 // evictOldest drops the front of the history, which is also the first of its source.
 func (t *Tree) evictOldest() {
 	if en := t.history.PopFront(); en.batch != nil {

@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"slices"
 	"sort"
 	"time"
 
@@ -88,7 +89,7 @@ func (t *Tree) noteStart(s *source, start wire.Start, h *batch.Header, born inst
 	if h.First == 1 && start.Seq == 0 {
 		start = wire.Start{Seq: 1, Age: t.now - born}
 	}
-	if start.Age > t.now-t.horizon+t.cfg.Timeout {
+	if t.now-start.Age < t.horizon-t.cfg.Timeout {
 		return // The neighbour has yet to hear that our horizon has moved.
 	}
 	if start.Seq == 0 || start.Seq > h.First || s.first != 0 && start.Seq >= s.first {
@@ -142,7 +143,30 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 	if len(s.checking) == 0 && (len(s.ahead) == 0 || b.First < s.ahead[0].Batch.First) {
 		limit = 2 * (limit + t.largestBatch())
 	}
+	if l.parked == 0 && b.First == s.got+1 {
+		return t.hasRoomForOneMore() // Others' backlog must not shut this neighbour out.
+	}
 	return l.parked <= limit && t.parked <= 4*limit
+}
+
+// hasRoomForOneMore is the bound on all that waits, whoever sent it.
+func (t *Tree) hasRoomForOneMore() bool { return t.parked <= 10*(t.parkLimit()+t.largestBatch()) }
+
+// dropOrphans discards the waiting batches of s that lost links brought, and
+// has the other neighbours asked for them anew.
+func (t *Tree) dropOrphans(s *source) {
+	s.ahead = slices.DeleteFunc(s.ahead, func(j *Job) bool {
+		if !j.link.down {
+			return false
+		}
+		t.unpark(j)
+		for i := range s.edges {
+			if e := &s.edges[i]; e.claim >= j.Batch.First {
+				e.low, e.dropped = 0, true
+			}
+		}
+		return true
+	})
 }
 
 func (t *Tree) park(j *Job) *Job {
@@ -225,6 +249,7 @@ func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch) {
 		return
 	}
 	if s.forgotten {
+		t.unpark(j)
 		return
 	}
 	for done := true; done; done = len(s.checking) > 0 && s.checking[0].Batch == nil {

@@ -97,8 +97,13 @@ func (t *Tree) LinkDown(now time.Time, p peer.ID, drain bool) {
 	t.own.progressAt = t.now
 	t.abandonDirect(l)
 	t.settle()
+	// A new link has a new quota, so what old ones parked must not pile up.
+	crowded := t.parked > t.parkLimit()
 	for _, s := range append(t.allSources(), t.rumours()...) {
 		*t.edge(s, l) = edge{}
+		if crowded {
+			t.dropOrphans(s)
+		}
 		if s.parent == l {
 			s.parent = nil
 		}

@@ -195,10 +195,9 @@ func (t *Tree) forget(s *source) {
 	if s.started && s.mark < s.top.Last() {
 		t.env.Lost(s.id, s.top.Last()-s.mark)
 	}
-	for len(s.held) > 0 {
-		t.evictFirst(s)
-	}
-	for _, j := range append(s.ahead, s.checking...) {
+	t.evictAll(s)
+	// The validator's job stays charged until it comes back.
+	for _, j := range append(s.ahead, s.checking[min(1, len(s.checking)):]...) {
 		t.unpark(j)
 	}
 	for l := range t.eachLink {

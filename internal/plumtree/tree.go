@@ -66,6 +66,9 @@ type instant = time.Duration
 
 const never instant = math.MaxInt64
 
+// Forever is what longer settings are cut to, so that sums of them cannot overflow.
+const Forever = 5 * 365 * 24 * time.Hour
+
 // A Tree is one node's part in the broadcast trees of a topic.
 type Tree struct {
 	cfg      Config
@@ -80,6 +83,7 @@ type Tree struct {
 	byIdle  list.List // the verified sources of others, longest idle first
 
 	history  deque.Deque[*Entry] // what may be evicted, oldest first
+	emptied  int                 // entries of forgotten sources, since the history was last swept
 	held     int                 // bytes in the history, with our unconfirmed batches
 	parked   int                 // bytes that wait for a hole to fill, or for the validator
 	capacity int                 // HistoryBytes, or less while memory is short
@@ -98,6 +102,9 @@ type Tree struct {
 
 // New returns the Tree of a node that joins now.
 func New(now time.Time, cfg Config, env Env) *Tree {
+	for _, d := range []*time.Duration{&cfg.HistoryAge, &cfg.Replay, &cfg.Patience, &cfg.Timeout} {
+		*d = min(*d, Forever)
+	}
 	t := &Tree{
 		cfg: cfg, env: env, origin: now, horizon: -cfg.Replay, capacity: cfg.HistoryBytes,
 		sources: make(map[batch.Source]*source), reportAt: never, repairAt: never,
