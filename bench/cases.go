@@ -178,7 +178,7 @@ func footprintCases(sc scale) []benchCase {
 	}
 	scaling := scalingLoad{sc.small, sc.span}
 	return []benchCase{
-		{name: "memory/idle", systems: systems, trial: idleTopics(sc.idleTopics), rows: []row{
+		{name: "memory/idle", systems: systems, trial: idleTopics(sc.idleTopics), once: true, rows: []row{
 			{footprint, "heap per idle topic", metricTopicBytes, binarySize, []target{atMost(32*kib, absolute)}},
 			{footprint, "goroutines per idle topic", metricTopicGoroutines, decimal, []target{atMost(0, absolute)}},
 			{footprint, "goroutines per peer at rest", metricPeerGoroutines, decimal, []target{atMost(2, absolute)}},

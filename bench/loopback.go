@@ -55,7 +55,7 @@ func (l rateLoad) flood(s *swarm, k kind) {
 		publishers.Go(func() {
 			ctx := s.t.Context()
 			var err error
-			for sent := int64(0); err == nil && sent < limit && !over.Load(); sent++ {
+			for sent := int64(0); err == nil && sent < limit && (sent == 0 || !over.Load()); sent++ {
 				err = s.send(ctx, from, 0)
 			}
 			errs[from] = errors.Join(err, s.seats[from].push())
@@ -68,7 +68,7 @@ func (l rateLoad) flood(s *swarm, k kind) {
 // pace has the publishers take turns, with at most window messages' worth of
 // deliveries outstanding.
 func (l rateLoad) pace(s *swarm, window int) {
-	for turn, start := 0, time.Now(); time.Since(start) < l.span; turn++ {
+	for turn, start := 0, time.Now(); turn == 0 || time.Since(start) < l.span; turn++ {
 		if !s.await(s.due() - int64(window-1)*s.receivers()) {
 			return
 		}

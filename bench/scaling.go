@@ -96,7 +96,7 @@ func (l scalingLoad) cost(t *testing.T, swarms []*swarm) float64 {
 	turn := 0
 	for i := range costs {
 		first, used := turn, cpuTime(t)
-		for start := time.Now(); time.Since(start) < l.span/time.Duration(len(costs)); turn++ {
+		for start := time.Now(); turn == first || time.Since(start) < l.span/time.Duration(len(costs)); turn++ {
 			s := swarms[turn%len(swarms)]
 			s.sendNow(0)
 			if !s.drain() {
