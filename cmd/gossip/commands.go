@@ -15,5 +15,6 @@ func subcommands(force context.Context) []*cobra.Command {
 		newPubCommand(force),
 		newChatCommand(force),
 		newBridgeCommand(force),
+		newSimCommand(),
 	}
 }
