@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -88,6 +89,13 @@ func joinTopic(t *testing.T, n *testutil.Node, name string, opts ...gossip.Topic
 }
 
 func via(n *testutil.Node) gossip.TopicOption { return gossip.WithBootstrap(n.Info()) }
+
+// only admits no other neighbours than these, which forces the overlay's shape.
+func only(nodes ...*testutil.Node) gossip.TopicOption {
+	return gossip.WithAdmission(func(p peer.ID) bool {
+		return slices.ContainsFunc(nodes, func(n *testutil.Node) bool { return n.ID() == p })
+	})
+}
 
 // joinAll has every node join through the first, and does not wait.
 func joinAll(t *testing.T, nodes []*testutil.Node, opts ...gossip.TopicOption) (members []*member) {

@@ -1,0 +1,155 @@
+package gossip_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/errgroup"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
+)
+
+// These tests shrink the history, and with it the window to an eighth of it, so
+// that a few megabytes are many histories.
+const (
+	smallHistory = 512 << 10
+	smallWindow  = smallHistory / 8
+)
+
+func pacedSwarm(t *testing.T, tr testutil.Transport, size int, patience time.Duration) []*member {
+	t.Helper()
+	nodes := testutil.NewSwarm(t, tr, size, testutil.WithNodeOptions(gossip.WithMaxMessageSize(2048))).Nodes
+	members := joinAll(t, nodes, gossip.WithHistory(time.Hour, smallHistory), gossip.WithPatience(patience))
+	awaitNeighbors(t, min(size-1, 4), members...)
+	members[0].publish(t, 1, 8) // Once this has arrived, the publisher has its tree.
+	for _, m := range members {
+		m.expectAll(t, members[0])
+	}
+	return members
+}
+
+// flood has the first member publish at full speed while all read, the last with a pause per message.
+func flood(t *testing.T, members []*member, count int, pause func()) {
+	t.Helper()
+	publisher := members[0]
+	total := publisher.sent + count
+	group, ctx := errgroup.WithContext(within(t, 5*time.Minute))
+	for i, m := range members {
+		group.Go(func() error {
+			return m.read(ctx, func(gossip.Event) bool {
+				if i == len(members)-1 {
+					pause()
+				}
+				return m.tally.messages[publisher.ID()]+m.tally.missed[publisher.ID()] == total
+			})
+		})
+	}
+	must(t, errors.Join(publisher.send(ctx, count, 1024), group.Wait()))
+	for _, m := range members {
+		m.expectAll(t, publisher)
+	}
+}
+
+func TestFullSpeedPublisherLosesNothingAcrossTwentyHostsAndASlowReader(t *testing.T) {
+	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
+		// The patience is long so that a busy machine cannot fall below the floor.
+		flood(t, pacedSwarm(t, tr, 20, time.Minute), 8*smallHistory/1024, func() {
+			for start := time.Now(); time.Since(start) < 20*time.Microsecond; {
+				continue
+			}
+		})
+	})
+}
+
+func TestPublisherIsPacedByItsSlowestReader(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		flood(t, pacedSwarm(t, tr, 6, 2*time.Second), 4*smallHistory/1024, func() { time.Sleep(10 * time.Millisecond) })
+	})
+}
+
+func TestStoppedReaderCannotSlowThePublisherBelowTheFloorAndItsGapsAddUp(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		const patience = 2 * time.Second
+		members := pacedSwarm(t, tr, 3, patience)
+		publisher, stopped := members[0], members[2]
+
+		start := time.Now()
+		flood(t, members[:2], 6*smallWindow/1024, func() {})
+		if took := time.Since(start); took < 4*patience || took > 6*patience {
+			t.Fatalf("six windows took %v, want about %v each", took, patience)
+		}
+
+		// Once it has overflowed, it no longer counts.
+		flood(t, members[:2], 4*smallWindow/1024, func() {})
+		start = time.Now()
+		flood(t, members[:2], 16*smallWindow/1024, func() {})
+		if took := time.Since(start); took > patience {
+			t.Fatalf("sixteen more windows took %v", took)
+		}
+
+		must(t, stopped.hear(soon(t), publisher.ID(), publisher.sent))
+		got, lagged := stopped.tally.messages[publisher.ID()], stopped.tally.gaps[gossip.GapLagged]
+		if got+lagged != publisher.sent || lagged == 0 || got < smallHistory/1024*3/4 {
+			t.Fatalf("of %d messages it got %d, and gaps %v", publisher.sent, got, stopped.tally.gaps)
+		}
+
+		// Having caught up, it counts again.
+		stopped.tally.messages[publisher.ID()], stopped.tally.missed = publisher.sent, map[peer.ID]int{}
+		flood(t, members, 2*smallHistory/1024, func() { time.Sleep(time.Millisecond) })
+	})
+}
+
+func TestZeroPatienceWaitsForNoReader(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		members := pacedSwarm(t, tr, 2, 0)
+		start := time.Now()
+		members[0].publish(t, 4*smallHistory/1024, 1024)
+		must(t, members[0].topic.Flush(soon(t)))
+		if took := time.Since(start); took > time.Second {
+			t.Fatalf("took %v", took)
+		}
+	})
+}
+
+func TestPublishingFromAReadLoopDoesNotDeadlock(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		members := pacedSwarm(t, tr, 2, 2*time.Second)
+		const echoes = 4 * smallWindow / 1024
+		group, ctx := errgroup.WithContext(within(t, time.Hour))
+		for i, m := range members {
+			other, target := members[1-i].ID(), members[1-i].sent+echoes
+			group.Go(func() error {
+				err := m.send(ctx, 1, 1024)
+				limit := m.sent - 1 + echoes
+				// Each message read is answered by many, so both windows fill while neither side reads.
+				return errors.Join(m.read(ctx, func(e gossip.Event) bool {
+					if got, ok := e.(*gossip.Message); ok && got.From == other && err == nil {
+						err = m.send(ctx, min(echoes/2, limit-m.sent), 1024)
+					}
+					return err != nil || m.tally.messages[other] == target
+				}), err)
+			})
+		}
+		must(t, group.Wait())
+	})
+}
+
+func TestPublishThatWaitsAndIsCancelledSendsNothing(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		members := pacedSwarm(t, tr, 2, time.Hour)
+		a, b := members[0], members[1]
+		if err := a.send(within(t, time.Minute), smallHistory/1024, 1024); !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("with nobody reading: %v", err)
+		}
+		a.expectAll(t, a)
+		b.expectAll(t, a)
+		a.publish(t, 1, 8)
+		if got := next[*gossip.Message](t, b); got.Seq != uint64(a.sent) {
+			t.Fatalf("the next message has seq %d, want %d", got.Seq, a.sent)
+		}
+	})
+}
