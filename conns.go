@@ -49,10 +49,10 @@ func (c *conns) protect(id peer.ID) {
 	}
 }
 
-// adopt notes the outbound connections to a peer that had none before we dialled it.
-func (c *conns) adopt(id peer.ID) {
+// adopt notes the outbound connections to a peer that it did not have before we dialled.
+func (c *conns) adopt(id peer.ID, before []network.Conn) {
 	conns := slices.DeleteFunc(c.node.host.Network().ConnsToPeer(id), func(conn network.Conn) bool {
-		return conn.Stat().Direction != network.DirOutbound
+		return conn.Stat().Direction != network.DirOutbound || slices.Contains(before, conn)
 	})
 	if len(conns) == 0 {
 		return
@@ -68,6 +68,7 @@ func (c *conns) adopt(id peer.ID) {
 	}
 	if earlier := c.dialled[id]; earlier != nil {
 		stopTimer(earlier.timer)
+		conns = append(conns, slices.DeleteFunc(slices.Clone(earlier.conns), network.Conn.IsClosed)...)
 	}
 	c.dialled[id] = &dialledConns{conns: conns}
 	c.mu.Unlock()

@@ -97,22 +97,26 @@ func (n *Node) newStream(ctx context.Context, to peer.AddrInfo) (network.Stream,
 	return raw, nil
 }
 
-func (n *Node) connect(ctx context.Context, to peer.AddrInfo) error {
+func (n *Node) connect(ctx context.Context, to peer.AddrInfo) (err error) {
 	net := n.host.Network()
-	if net.Connectedness(to.ID) == network.NotConnected {
+	onlyLimited := func() bool { return net.Connectedness(to.ID) == network.Limited && !n.cfg.limitedConns }
+	relayed := onlyLimited()
+	if relayed {
+		// The host would be content with the connection that it has.
+		ctx = network.WithForceDirectDial(ctx, "gossip")
+	}
+	if relayed || net.Connectedness(to.ID) == network.NotConnected {
 		// The host would shun a peer that has just restarted for five seconds or
 		// more. Our callers back off by themselves.
 		if s, ok := net.(interface{ Backoff() *swarm.DialBackoff }); ok {
 			s.Backoff().Clear(to.ID)
 		}
-		err := n.host.Connect(ctx, to)
-		n.conns.adopt(to.ID)
-		if err != nil {
-			return err
-		}
+		before := net.ConnsToPeer(to.ID)
+		err = n.host.Connect(ctx, to)
+		n.conns.adopt(to.ID, before)
 	}
-	if net.Connectedness(to.ID) == network.Limited && !n.cfg.limitedConns {
+	if onlyLimited() {
 		return errLimited
 	}
-	return nil
+	return err
 }
