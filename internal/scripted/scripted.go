@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -52,6 +53,9 @@ type Peer struct {
 func New(t TB, h host.Host, id protocol.ID) *Peer {
 	return &Peer{Host: h, Instance: rand.Uint64(), Source: batch.Source{Publisher: h.ID(), Epoch: 1}, t: t, protocol: id}
 }
+
+// Info returns the peer's ID and addresses.
+func (p *Peer) Info() peer.AddrInfo { return *host.InfoFromHost(p.Host) }
 
 func (p *Peer) must(what string, err error) {
 	p.t.Helper()
@@ -108,7 +112,7 @@ func (p *Peer) Join(to peer.AddrInfo, topic string) *Stream {
 // Hello returns the next honest Hello.
 func (p *Peer) Hello() wire.Hello {
 	p.t.Helper()
-	self, err := wire.SealRecord(p.Host.Peerstore().PrivKey(p.Host.ID()), *host.InfoFromHost(p.Host))
+	self, err := wire.SealRecord(p.Host.Peerstore().PrivKey(p.Host.ID()), p.Info())
 	p.must("seal record", err)
 	p.Counter++
 	return wire.Hello{Instance: p.Instance, Counter: p.Counter, MaxMessageSize: maxMessageSize, Timeout: Patience, Self: self}
@@ -255,7 +259,7 @@ func (s *Stream) Link(topic string) wire.LinkID {
 	s.peer.t.Helper()
 	link := wire.LinkID(rand.Uint64())
 	s.Send(topic, wire.Request{Link: link, Kind: wire.Urgent})
-	s.sync(topic)
+	s.Sync(topic)
 	return link
 }
 
@@ -264,15 +268,25 @@ func (s *Stream) Grant(topic string) wire.LinkID {
 	s.peer.t.Helper()
 	link := Expect[wire.Request](s).Link
 	s.Send(topic, wire.Accept{Link: link})
-	s.sync(topic)
+	s.Sync(topic)
 	return link
 }
 
-// sync returns once the node has handled our Answer, and so will send us what it publishes.
-func (s *Stream) sync(topic string) {
+// Sync returns once the node has handled our Answer, and so will send us what it publishes.
+func (s *Stream) Sync(topic string) {
 	s.peer.t.Helper()
 	Expect[wire.Ask](s)
 	s.Send(topic, wire.Answer{Age: time.Hour, Clock: time.Now().UnixNano()})
 	s.Send(topic, wire.Ask{})
 	Expect[wire.Answer](s)
+}
+
+// Finish ends the closing handshake, once the node's Ack has been read.
+func (s *Stream) Finish() {
+	s.peer.t.Helper()
+	s.Send("", wire.Ack{})
+	if _, m, err := s.Read(); err != io.EOF {
+		s.peer.t.Fatalf("scripted peer: after both acks came %T and %v, want a half-close", m, err)
+	}
+	_ = s.Raw.Close() // The node is free to have gone by now.
 }
