@@ -19,6 +19,7 @@ const (
 
 	maxTombstones = 32
 	tombstoneLife = 10 * time.Minute
+	aloneRespite  = 20 * time.Second
 )
 
 var (
@@ -55,6 +56,7 @@ func (c candidate) refused() bool { return c.tried != untried }
 type tombstone struct {
 	id    peer.ID
 	since time.Time
+	left  bool // it said so itself
 }
 
 // bury takes p out of the passive view, and keeps it out for a while.
@@ -64,12 +66,23 @@ func (v *View) bury(p peer.ID) {
 	if len(v.gone) == maxTombstones {
 		take(&v.gone, v.gone[0].id)
 	}
-	v.gone = append(v.gone, tombstone{p, v.now})
+	v.gone = append(v.gone, tombstone{id: p, since: v.now})
 }
 
 func (v *View) buried(p peer.ID) bool {
 	t := find(v.gone, p)
 	return t != nil && v.now.Sub(t.since) < tombstoneLife
+}
+
+// declined reports whether p has said too lately that it is no member to be
+// asked again. If it joins, it will ask us, unless its view fills first.
+func (v *View) declined(p peer.ID) bool {
+	respite := tombstoneLife
+	if len(v.links) == 0 {
+		respite = aloneRespite
+	}
+	t := find(v.gone, p)
+	return t != nil && t.left && v.now.Sub(t.since) < respite
 }
 
 // met records a peer that has itself shown us that it is a member.

@@ -48,7 +48,7 @@ func (v *View) Suggest(now time.Time, peers ...wire.Contact) {
 		switch t := v.target(c.ID); {
 		case t != nil && !t.due.IsZero():
 			v.hurry(t)
-		case v.engaged(c.ID) || find(v.hints, c.ID) != nil:
+		case v.engaged(c.ID) || v.declined(c.ID) || find(v.hints, c.ID) != nil:
 		case len(v.hints) < maxHints:
 			v.hints = append(v.hints, hint{c})
 		default:

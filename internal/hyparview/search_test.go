@@ -89,8 +89,21 @@ func TestPeerThatLeftIsNotPestered(t *testing.T) {
 	s.befriend(contacts("n", 2)...)
 	s.disconnectFrom("n0", wire.Left)
 	s.hear("n1", wire.Shuffle{Contacts: contacts("n", 1)})
+	s.pass(time.Minute, nil)
+	s.Suggest(s.now, contact("n0"))
 	s.pass(time.Hour, nil)
 	s.expect("down n0 left", "release n0")
+}
+
+func TestLoneNodeAsksPeerThatLeftAgainAfterRespite(t *testing.T) {
+	s := newScript(t, 8)
+	s.befriend(contact("a"))
+	s.disconnectFrom("a", wire.Left)
+	s.Suggest(s.now, contact("a"))
+	s.pass(aloneRespite, nil)
+	s.expect("down a left", "release a")
+	s.Suggest(s.now, contact("a"))
+	s.expect("request a join")
 }
 
 func TestBootstrapPeerThatLeftIsAskedBackWithoutForce(t *testing.T) {

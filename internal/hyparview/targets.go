@@ -115,12 +115,19 @@ func (v *View) unreachable(p peer.ID) {
 	}
 }
 
-// absent handles a peer that is not in the topic.
-func (v *View) absent(p peer.ID) {
+// dismiss stops our attempts on p, unless it is a bootstrap peer.
+func (v *View) dismiss(p peer.ID) {
 	if t := v.target(p); t != nil && t.kind == wire.Merge {
 		v.settle(t)
 	}
+	take(&v.hints, p)
 	v.unreachable(p)
+}
+
+// absent handles a peer that says it is not in the topic.
+func (v *View) absent(p peer.ID) {
+	v.dismiss(p)
+	find(v.gone, p).left = true
 }
 
 // parted handles a neighbour that left the topic.

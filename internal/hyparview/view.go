@@ -149,8 +149,7 @@ func (v *View) Drop(now time.Time, p peer.ID) {
 	} else if r, ok := take(&v.requests, p); ok {
 		v.disconnect(r.Contact, r.id, wire.Refused, nil)
 	}
-	take(&v.hints, p)
-	v.absent(p)
+	v.dismiss(p)
 	v.Tick(now)
 }
 
