@@ -205,13 +205,12 @@ func (t *Tree) forget(s *source) {
 			t.env.Send(l.peer, wire.Prune{Source: s.id})
 		}
 	}
-	t.byIdle.Remove(s.idle)
-	t.discard(s)
-
 	// Others date a message a little later than we do, hence the margin.
 	t.horizon = max(t.horizon, s.activeAt+min(time.Minute, (t.now-s.activeAt)/2))
 	t.horizonMoved = true
 	t.scheduleReports()
+	t.byIdle.Remove(s.idle)
+	t.discard(s)
 }
 
 // discard takes s out of the map. The lists that still name it skip it.

@@ -152,7 +152,7 @@ func TestPublisherIsHeardAtOnceAfterBeingForgotten(t *testing.T) {
 	for _, size := range []int{10, 1000} {
 		for silence := 12*time.Minute - 100*time.Millisecond; silence < 12*time.Minute+time.Second; silence += 50 * time.Millisecond {
 			w := stampede(t, 1, 20)
-			w.run(10 * time.Second)
+			w.run(2 * time.Minute)
 			publisher := w.nodes[5]
 			publisher.publish(make([]byte, size))
 			w.run(silence)

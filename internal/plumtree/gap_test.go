@@ -1,0 +1,138 @@
+package plumtree
+
+import (
+	"testing"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+func TestBatchesBehindHoleWaitForIt(t *testing.T) {
+	s := newScript(t, nil, "a", "b")
+	s.follow("a")
+	s.dataFrom("b", 4, 3, 3)
+	s.expect()
+	s.dataFrom("a", 2)
+	s.expect("deliver 2", "deliver 3", "deliver 4")
+}
+
+func TestHoleIsGapOnlyOnceEveryNeighborHasBeenAsked(t *testing.T) {
+	s := newScript(t, nil, "a", "b")
+	s.follow("a")
+	s.haveFrom("b", 1, 4)
+	s.hear("a", wire.Data{Batch: s.message(pub, 4, plain), Skipped: true})
+	s.expect("b: graft 1")
+	s.hear("b", wire.Data{Batch: s.message(pub, 3, plain), Skipped: true, Repair: true})
+	s.expect("lost 1", "deliver 3", "deliver 4")
+}
+
+func TestCutOffNodeWaitsForHoleAsLongAsAnyoneMayHoldIt(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.dataFrom("a", 3)
+	s.LinkDown(s.clock, "a", false)
+	s.pass(historyAge - 1)
+	s.expect()
+	s.pass(repairStep)
+	s.expect("lost 1", "deliver 3")
+}
+
+func TestExpiredTailIsCountedExactly(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.hear("a", wire.Scout{Header: &s.message(pub, 9, plain).Header, Expired: true})
+	s.dataFrom("a", 10)
+	s.expect("lost 8", "deliver 10")
+}
+
+func TestNeighborThatMissedExpiredBatchesIsToldSo(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.pass(time.Minute)
+	s.dataFrom("a", 2)
+	s.pass(historyAge)
+	s.taken()
+	s.quiet = []string{"ask", "answer"}
+	s.meet("b", historyAge+time.Second)
+	s.hear("b", wire.Graft{Source: pub, Watermark: 1})
+	s.expect("b: have 3-2 age 2m0.04s", "b: scout 2 expired")
+}
+
+func TestOneRelayCannotCensorPayload(t *testing.T) {
+	for want, second := range map[string]func(*batch.Batch) *batch.Batch{
+		"deliver 2":          func(b *batch.Batch) *batch.Batch { return b },
+		"deliver 2 rejected": stripped,
+	} {
+		s := newScript(t, nil, "a", "b")
+		s.follow("a")
+		s.haveFrom("b", 1, 2)
+		s.hear("a", wire.Data{Batch: stripped(s.message(pub, 2, plain))})
+		s.expect("b: graft 1")
+		s.hear("b", wire.Data{Batch: second(s.message(pub, 2, plain)), Repair: true})
+		s.expect(want)
+	}
+}
+
+func TestPayloadOverOurLimitIsNotAskedForAgain(t *testing.T) {
+	s := newScript(t, func(c *Config) { c.MaxMessageSize = plain }, "a", "b")
+	s.follow("a")
+	s.haveFrom("b", 1, 2)
+	s.hear("a", wire.Data{Batch: stripped(s.message(pub, 2, plain+1))})
+	s.expect("deliver 2 rejected")
+}
+
+func TestValidatorSeesBatchesInOrderBeforeAnyoneElse(t *testing.T) {
+	s := newScript(t, validating, "pub", "b")
+	s.quiet = []string{"have"}
+	s.scoutFrom("pub", 1)
+	s.hear("b", wire.Graft{Source: pub})
+	s.dataFrom("pub", 1, 2, 2)
+	s.expect("pub: graft 0", "b: scout 1")
+	if len(s.jobs) != 1 {
+		t.Fatalf("the validator has %d batches of one publisher", len(s.jobs))
+	}
+	s.validate(false)
+	s.expect("deliver 1 rejected", "b: data 1 scouted", "pub: confirm 1 unread 1 but [{1 1}]")
+	s.validate(true)
+	s.expect("deliver 2", "b: data 2", "pub: confirm 2 unread 2")
+}
+
+func TestOnlyReplayReachesBeforeJoin(t *testing.T) {
+	for replay, want := range map[time.Duration][]string{0: {"deliver 2"}, time.Hour: {"deliver 1", "deliver 2"}, 1<<63 - 1: {"deliver 1", "deliver 2"}} {
+		s := newScript(t, func(c *Config) { c.Replay = replay }, "a")
+		s.hear("a", wire.Data{Batch: s.message(pub, 1, plain), Age: 61 * time.Second})
+		s.dataFrom("a", 2)
+		s.expect(want...)
+	}
+}
+
+func TestLocalReplayKeepsOrderAndCountsWhatIsMissing(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.dataFrom("a", 2)
+	s.hear("a", wire.Data{Batch: s.message(pub, 5, plain), Skipped: true})
+	s.hear("a", wire.Scout{Header: &s.message(pub, 6, plain).Header, Expired: true})
+	s.taken()
+	s.Replay(s.clock, time.Second/2, func(d Delivery) { s.Deliver(d) }, s.Lost)
+	s.expect("deliver 2", "lost 2", "deliver 5", "lost 1")
+}
+
+func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.pass(historyAge)
+	old := wire.Data{Batch: s.message(pub, 1, plain)}
+	s.hear("a", old)
+	if total, _ := s.Bytes(); total != 0 || !s.Stale(old) {
+		t.Fatalf("%d bytes are held, and the old batch is stale: %v", total, s.Stale(old))
+	}
+	s.pass(watermarkLife)
+	s.expect("a: prune", "a: answer")
+	if s.Sources() != 1 || !s.Deadline().IsZero() {
+		t.Fatalf("%d sources are left, and a Tick is due at %v", s.Sources(), s.Deadline())
+	}
+	old.Age = historyAge + watermarkLife
+	s.hear("a", old)
+	s.expect()
+}
