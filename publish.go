@@ -10,7 +10,6 @@ import (
 	"github.com/gammazero/deque"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
 
 const (
@@ -18,6 +17,12 @@ const (
 	maxDrafts = 16
 	// maxReceipts is how many receipts may be due, or wait for their message.
 	maxReceipts = 1 << 20
+
+	// A batch holds up to usualBatch bytes, which fits the 128 KiB that a circuit
+	// relay carries by default. It grows, to save signatures, only for a publisher
+	// too fast for any such circuit: up to the share of a second's traffic.
+	usualBatch       = 64 << 10
+	batchesPerSecond = 64
 )
 
 // A lane is one of the two numberings of our messages.
@@ -51,6 +56,7 @@ func (m marks) reached(target marks) bool { return m.behind(target) == 0 }
 type outbox struct {
 	drafts  deque.Deque[*draft]
 	signing bool
+	traffic traffic
 
 	sealed, settled marks
 	unsettled       [2]deque.Deque[run] // by lane, in order
@@ -66,6 +72,23 @@ type draft struct {
 	batch.Builder
 	first  uint64
 	direct bool
+	room   int // payload bytes
+}
+
+// traffic counts the bytes published in this second and the one before.
+type traffic struct {
+	since         time.Time
+	current, last int
+}
+
+func (c *traffic) batchSize(now time.Time) int {
+	switch age := now.Sub(c.since); {
+	case age >= 2*time.Second:
+		*c = traffic{since: now}
+	case age >= time.Second:
+		*c = traffic{since: now, last: c.current}
+	}
+	return max(usualBatch, max(c.current, c.last)/batchesPerSecond)
 }
 
 var drafts = sync.Pool{New: func() any { return new(draft) }}
@@ -161,7 +184,7 @@ func (h *handle) awaitRoom(ctx context.Context, size int, cfg publishConfig) err
 // openDraft returns the draft that can take a message, or nil.
 func (t *topicState) openDraft(size int, direct bool) *draft {
 	if t.drafts.Len() > 0 {
-		if d := t.drafts.Back(); d.direct == direct && d.Fits(size) {
+		if d := t.drafts.Back(); d.direct == direct && size <= d.room && d.Fits(size) {
 			return d
 		}
 	}
@@ -175,10 +198,12 @@ func (h *handle) admit(data []byte, cfg publishConfig) {
 	d := t.openDraft(len(data), cfg.direct)
 	if d == nil {
 		d = drafts.Get().(*draft)
-		d.first, d.direct = seq, cfg.direct
+		d.first, d.direct, d.room = seq, cfg.direct, t.traffic.batchSize(t.now)
 		t.drafts.PushBack(d)
 	}
 	d.Add(data)
+	d.room -= len(data)
+	t.traffic.current += len(data)
 	h.published[lane] = seq
 	h.pending++
 	t.stats.Published++
@@ -225,74 +250,4 @@ func (t *topicState) sign() {
 		}
 	}
 	t.signing = false
-}
-
-// settle gives the next messages of a lane their outcome.
-func (t *topicState) settle(lane lane, count uint64, outcome plumtree.Outcome) {
-	lost := outcome == plumtree.Refused || outcome == plumtree.Abandoned
-	if lost {
-		t.refused = outcome == plumtree.Refused
-	}
-	t.settled[lane] += count
-	for runs := &t.unsettled[lane]; count > 0; {
-		r := runs.PopFront()
-		n := min(count, r.count)
-		if count -= n; n < r.count {
-			runs.PushFront(run{handle: r.handle, count: r.count - n})
-		}
-		// A handle that has left has counted these as lost already.
-		if _, attached := t.handles[r.handle]; attached {
-			if r.handle.pending -= n; lost {
-				r.handle.lost += n
-			}
-		}
-		if r.receipt != nil {
-			t.dueReceipt(r.receipt, outcome)
-		}
-	}
-}
-
-// abandonAll gives up on every message that is not settled.
-func (t *topicState) abandonAll() {
-	t.drafts.Clear()
-	for l := range t.unsettled {
-		var count uint64
-		for r := range t.unsettled[l].Iter() {
-			count += r.count
-		}
-		if count > 0 {
-			t.settle(lane(l), count, plumtree.Abandoned)
-		}
-	}
-}
-
-func (t *topicState) dueReceipt(receipt func(error), outcome plumtree.Outcome) {
-	var err error
-	switch outcome {
-	case plumtree.Confirmed:
-	case plumtree.Partial:
-		err = fmt.Errorf("%w (to some of the neighbours)", &UndeliveredError{Topic: t.name, Count: 1})
-	default:
-		err = t.undelivered(1)
-	}
-	t.receipts = append(t.receipts, func() { receipt(err) })
-	if !t.receipting {
-		t.receipting = true
-		t.node.tasks.spawn(t.runReceipts)
-	}
-}
-
-func (t *topicState) runReceipts() {
-	for ran := 0; ; {
-		t.mu.Lock()
-		due := t.receipts
-		t.receipts, t.receipting, t.promised = nil, len(due) > 0, t.promised-ran
-		t.mu.Unlock()
-		if ran = len(due); ran == 0 {
-			return
-		}
-		for _, receipt := range due {
-			receipt()
-		}
-	}
 }
