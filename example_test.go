@@ -23,15 +23,14 @@ func Example() {
 	defer a.Close()
 	sub := check(check(a.Join("news")).Subscribe())
 
-	// Join through any member. There is no need to wait before publishing.
+	// Join through any member, and publish without waiting.
 	b := check(gossip.New(hostB))
 	defer b.Close()
 	topic := check(b.Join("news", gossip.WithBootstrap(*host.InfoFromHost(hostA))))
 	if err := topic.Publish(ctx, []byte("hello")); err != nil {
 		log.Fatal(err)
 	}
-	// Nil means that a neighbour has confirmed every message.
-	if err := topic.Leave(ctx); err != nil {
+	if err := topic.Leave(ctx); err != nil { // Nil means that it was confirmed.
 		log.Fatal(err)
 	}
 
