@@ -30,6 +30,9 @@ type Decoder struct {
 // no reference to frame. Records are verified, and left out if forged; batches
 // and headers are well formed, and not yet verified.
 func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
+	if err := checkLists(frame); err != nil {
+		return "", nil, err
+	}
 	f := &d.frame
 	defer f.Reset()
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(frame, f); err != nil {
@@ -64,7 +67,7 @@ func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
 		if n.topic == "" {
 			return "", nil, errors.New("frame names no topic")
 		}
-		m, err = decodeOfTopic(f)
+		m = decodeOfTopic(f)
 	}
 	return n.topic, m, err
 }
@@ -137,8 +140,8 @@ func decodeHeader(h *pb.Header, source batch.Source) batch.Header {
 }
 
 func decodeSpans(bounds []uint64) (spans []Span, err error) {
-	if len(bounds)%2 != 0 || len(bounds) > 2*MaxSpans {
-		return nil, fmt.Errorf("confirm has %d bounds of spans, want an even number up to %d", len(bounds), 2*MaxSpans)
+	if len(bounds)%2 != 0 {
+		return nil, fmt.Errorf("confirm has %d bounds of spans, want an even number", len(bounds))
 	}
 	for i, previous := 0, uint64(0); i < len(bounds); i += 2 {
 		span := Span{First: bounds[i], Last: bounds[i+1]}
@@ -150,52 +153,49 @@ func decodeSpans(bounds []uint64) (spans []Span, err error) {
 	return spans, nil
 }
 
-func decodeOfTopic(f *pb.Frame) (Message, error) {
+func decodeOfTopic(f *pb.Frame) Message {
 	switch kind := f.Kind.(type) {
 	case *pb.Frame_Ask:
-		return Ask{Leaving: kind.Ask.GetLeaving()}, nil
+		return Ask{Leaving: kind.Ask.GetLeaving()}
 	case *pb.Frame_Answer:
 		m := kind.Answer
 		return Answer{
 			Age: duration(m.GetAge()), Clock: m.GetClock(),
 			Leaving: m.GetLeaving(), Epoch: m.GetEpoch(), Published: seq(m.GetPublished()), Direct: seq(m.GetDirect()),
-		}, nil
+		}
 	case *pb.Frame_Request:
 		m := Request{Link: LinkID(kind.Request.GetLink()), Kind: Spare}
 		if k := kind.Request.GetKind(); k >= 0 && k <= pb.Request_KIND_MERGE {
 			m.Kind = RequestKind(k)
 		}
-		return m, nil
+		return m
 	case *pb.Frame_Accept:
-		return Accept{Link: LinkID(kind.Accept.GetLink())}, nil
+		return Accept{Link: LinkID(kind.Accept.GetLink())}
 	case *pb.Frame_Disconnect:
-		contacts, err := decodeContacts(kind.Disconnect.GetContacts())
+		contacts := decodeContacts(kind.Disconnect.GetContacts())
 		m := Disconnect{Link: LinkID(kind.Disconnect.GetLink()), Reason: Refused, Contacts: contacts}
 		if r := kind.Disconnect.GetReason(); r >= 0 && r <= pb.Disconnect_REASON_REFUSED {
 			m.Reason = Reason(r)
 		}
-		return m, err
+		return m
 	case *pb.Frame_ForwardJoin:
 		if joiner, ok := OpenRecord(kind.ForwardJoin.GetJoiner()); ok {
-			return ForwardJoin{Joiner: joiner, TTL: ttl(kind.ForwardJoin.GetTtl())}, nil
+			return ForwardJoin{Joiner: joiner, TTL: ttl(kind.ForwardJoin.GetTtl())}
 		}
 	case *pb.Frame_Shuffle:
-		contacts, err := decodeContacts(kind.Shuffle.GetContacts())
-		return Shuffle{Contacts: contacts, TTL: ttl(kind.Shuffle.GetTtl()), Reply: kind.Shuffle.GetReply()}, err
+		contacts := decodeContacts(kind.Shuffle.GetContacts())
+		return Shuffle{Contacts: contacts, TTL: ttl(kind.Shuffle.GetTtl()), Reply: kind.Shuffle.GetReply()}
 	}
-	return Unknown{}, nil
+	return Unknown{}
 }
 
-func decodeContacts(envelopes [][]byte) (contacts []Contact, err error) {
-	if len(envelopes) > MaxContacts {
-		return nil, fmt.Errorf("frame has %d contacts, the limit is %d", len(envelopes), MaxContacts)
-	}
+func decodeContacts(envelopes [][]byte) (contacts []Contact) {
 	for _, envelope := range envelopes {
 		if c, ok := OpenRecord(envelope); ok {
 			contacts = append(contacts, c)
 		}
 	}
-	return contacts, nil
+	return contacts
 }
 
 func duration(nanoseconds uint64) time.Duration {

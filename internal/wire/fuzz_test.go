@@ -1,0 +1,42 @@
+package wire_test
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// FuzzDecode holds that no two frames panic a decoder, and that what it takes from
+// them can be passed on unchanged. The second frame may use a slot of the first.
+func FuzzDecode(f *testing.F) {
+	for _, keyType := range []int{crypto.Ed25519, crypto.ECDSA} {
+		for _, m := range everyMessage(f, newIdentity(f, keyType)) {
+			var e wire.Encoder
+			f.Add(encode(f, &e, topic, m), encode(f, &e, topic, m))
+		}
+	}
+	for _, frame := range malformedFrames(f) {
+		f.Add(frame, []byte(nil))
+	}
+
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		var d wire.Decoder
+		for _, frame := range [][]byte{first, second} {
+			topic, m, err := d.Decode(frame)
+			if err != nil {
+				return
+			}
+			passedOn := encode(t, new(wire.Encoder), topic, m)
+			topic, m, err = new(wire.Decoder).Decode(passedOn)
+			if err != nil {
+				t.Fatalf("the next peer would reset us: %v", err)
+			}
+			if again := encode(t, new(wire.Encoder), topic, m); !bytes.Equal(again, passedOn) {
+				t.Fatalf("%x is passed on as %x", passedOn, again)
+			}
+		}
+	})
+}
