@@ -224,6 +224,9 @@ func (v *View) IsNeighbor(p peer.ID) bool { return find(v.links, p) != nil }
 // Passive returns the passive view.
 func (v *View) Passive() []peer.ID { return ids(v.passive) }
 
+// Contacts returns the size of the passive view.
+func (v *View) Contacts() int { return len(v.passive) }
+
 // Seeking reports whether a Request is unanswered or a peer is still to be tried.
 func (v *View) Seeking() bool {
 	return len(v.requests) > 0 ||

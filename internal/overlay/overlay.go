@@ -111,6 +111,7 @@ func (o *Overlay) Receive(now time.Time, from wire.Contact, m wire.Message) {
 	case wire.Membership:
 		o.view(now).Receive(now, from, m)
 	case wire.Broadcast:
+		o.Tree.SetContacts(o.View.Contacts())
 		o.Tree.Receive(now, from.ID, m)
 	}
 }

@@ -15,6 +15,11 @@ const (
 	// smallBody is the largest body that is flooded whole: it is not much
 	// larger than its header, and saves the round trip of a Graft.
 	smallBody = 128
+	// mediumBody is the largest body that a new publisher's neighbours push on
+	// unasked. In a large swarm most who get it would graft them anyway.
+	mediumBody = 2 << 10
+	// largeSwarm is the fewest other members for which that holds.
+	largeSwarm = 48
 )
 
 func (t *Tree) onScout(l *link, m wire.Scout) {
@@ -64,7 +69,7 @@ func (t *Tree) adopt(s *source, parent *link) {
 // spread passes a scouted batch on to the neighbours that have not heard of it.
 func (t *Tree) spread(s *source, h *batch.Header) {
 	en := s.after(h.Last() - 1)
-	push := en != nil && (s == t.own.source || len(en.batch.Body) <= smallBody)
+	push := en != nil && t.worthPushing(s, en)
 	for l := range t.eachLink {
 		e := t.edge(s, l)
 		if !l.synced || max(e.told, e.claim) >= h.Last() {
@@ -80,6 +85,21 @@ func (t *Tree) spread(s *source, h *batch.Header) {
 		t.env.Send(l.peer, wire.Scout{Header: h, Start: t.scoutStart(s, l)})
 	}
 }
+
+// worthPushing reports whether a scouted batch goes out whole rather than as its header.
+func (t *Tree) worthPushing(s *source, en *Entry) bool {
+	size := len(en.batch.Body)
+	if s == t.own.source || size <= smallBody {
+		return true
+	}
+	// Two hops make degree squared copies, few of which may land on one node.
+	degree := len(t.links)
+	return size <= mediumBody && en.via == s.id.Publisher && en.batch.First == s.first &&
+		t.contacts >= max(largeSwarm, degree*degree*3/4)
+}
+
+// SetContacts tells how many members we know of besides our neighbours.
+func (t *Tree) SetContacts(n int) { t.contacts = n }
 
 // scoutStart is startFor for a source that we may have only just heard of ourselves.
 func (t *Tree) scoutStart(s *source, l *link) wire.Start {

@@ -78,9 +78,10 @@ type Tree struct {
 	horizon  instant // we want what was published since
 	counters Counters
 
-	links   []*link // by slot, with nil for a free one
-	sources map[batch.Source]*source
-	byIdle  list.List // the verified sources of others, longest idle first
+	links    []*link // by slot, with nil for a free one
+	contacts int     // members that we know of besides
+	sources  map[batch.Source]*source
+	byIdle   list.List // the verified sources of others, longest idle first
 
 	history  deque.Deque[*Entry] // what may be evicted, oldest first
 	emptied  int                 // entries of forgotten sources, since the history was last swept

@@ -40,6 +40,17 @@ func TestSmallScoutedPayloadIsFloodedAndLargeOneAnnounced(t *testing.T) {
 	}
 }
 
+func TestNewPublishersNeighborPushesOnInLargeSwarmOnly(t *testing.T) {
+	for contacts, want := range map[int]string{largeSwarm - 1: "b: scout 1", largeSwarm: "b: data 1 scouted"} {
+		s := newScript(t, nil, "pub", "b")
+		s.SetContacts(contacts)
+		s.hear("pub", wire.Data{Batch: s.message(pub, 1, plain), Scouted: true})
+		s.expect("deliver 1", "pub: graft 1", want)
+		s.hear("pub", wire.Data{Batch: s.message(pub, 2, plain), Scouted: true})
+		s.expect("deliver 2", "b: scout 2")
+	}
+}
+
 func TestFirstScoutChoosesParentAndIsPassedOnAtOnce(t *testing.T) {
 	s := newScript(t, nil, "a", "b", "c")
 	s.follow("a")

@@ -46,7 +46,7 @@ func TestOneSeedReplaysOneRun(t *testing.T) {
 
 func TestEachNodeGetsAboutOneCopyHoweverManyPublish(t *testing.T) {
 	for _, publishers := range []int{1, 10, 100} {
-		r := run(t, 100, func(c *Config) { c.Publishers = publishers })
+		r := run(t, 100, func(c *Config) { c.Publishers, c.Messages = publishers, 6 })
 		if expectWhole(t, r); r.Copies > 1.05 || r.Hops > 7 || r.P50 > 80 {
 			t.Errorf("%d publishers: %v copies, %d hops, p50 %d ms", publishers, r.Copies, r.Hops, r.P50)
 		}

@@ -114,7 +114,7 @@ func (w *world) heal() {
 // unrest describes something about the views that cannot last, or returns "".
 func (w *world) unrest() string {
 	for _, n := range w.members() {
-		if len(n.View.Passive()) > w.cfg.Passive || !slices.Equal(n.View.Neighbors(), n.neighbors) {
+		if n.View.Contacts() > w.cfg.Passive || !slices.Equal(n.View.Neighbors(), n.neighbors) {
 			w.violated("%s has the views %q and %q", n, n.View.Neighbors(), n.View.Passive())
 		}
 		for _, p := range n.neighbors {
