@@ -245,6 +245,9 @@ func (g *Gateway) importMessage(source peer.ID, encoded []byte) error {
 	if err := g.seen.admit(e); err != nil {
 		return err
 	}
+	if err := g.importing.Err(); err != nil {
+		return err
+	}
 	if err := t.inner.Publish(g.importing, encoded, gossip.WithReceipt(g.settleImport)); err != nil {
 		return err
 	}

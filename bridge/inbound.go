@@ -94,7 +94,7 @@ func (g *Gateway) handleRPC(l *link, s network.Stream, rpc []byte) error {
 		case f.kind != protowire.BytesType:
 		case f.number == fieldSubscription:
 			return g.handleSubscription(l, s, f.bytes)
-		case f.number == fieldPublish && g.importing.Err() == nil:
+		case f.number == fieldPublish:
 			if err := g.importMessage(l.peer.ID, f.bytes); err != nil {
 				g.tally.refused(err)
 			}

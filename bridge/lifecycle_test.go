@@ -100,6 +100,22 @@ func TestShutdownReportsImportsThatNoNeighbourConfirmed(t *testing.T) {
 	})
 }
 
+func TestWhatComesFromPubsubDuringShutdownIsCounted(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		p := w.pubsubPeer()
+		g := w.member().gateway([]*floodPeer{p}, bridge.WithPace(time.Second))
+		w.member().say(numbered(10)...)
+		p.await(1)
+		ended := make(chan error)
+		go func() { ended <- g.Shutdown(t.Context()) }()
+		p.await(3)
+		p.send(p.message(news, "too late"))
+		check(t, <-ended)
+		p.await(10)
+		awaitDrops(t, g, bridge.Drops{Undelivered: 1})
+	})
+}
+
 func TestGatewayRedialsAPeerThatRestarts(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		p := w.pubsubPeer()

@@ -26,7 +26,7 @@ type Drops struct {
 
 	// These were meant for the swarm.
 	Rejected    uint64 // refused by our validator
-	Undelivered uint64 // not confirmed by any neighbour
+	Undelivered uint64 // not confirmed by any neighbour, or received while ending
 
 	// These were meant for pubsub.
 	Missed     uint64 // reported to the gateway as a gap
