@@ -15,8 +15,11 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/bridge"
 )
 
-// reportInterval bounds how much a flood of bad messages can make us print.
-const reportInterval = 500 * time.Millisecond
+const (
+	floodsubID = "/floodsub/1.0.0"
+	// reportInterval bounds how much a flood of bad messages can make us print.
+	reportInterval = 500 * time.Millisecond
+)
 
 // dropCauses names the counters of bridge.Drops, for people and for metrics.
 var dropCauses = []struct {
@@ -116,7 +119,7 @@ type gatewayReport struct {
 
 // checkPubsubPeer tells the user if a peer from --pubsub-peer is of no use.
 func (r *gatewayReport) checkPubsubPeer(p peer.AddrInfo) {
-	if !r.checkPeer(p, "/floodsub/1.0.0") {
+	if !r.checkPeer(p, floodsubID) {
 		return
 	}
 	select {

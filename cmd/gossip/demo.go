@@ -2,13 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -17,13 +17,15 @@ const (
 	maxDemoNodes     = 100
 
 	demoPublishers  = 4
-	demoRounds      = 200 // in each, every publisher sends one message
-	demoInterval    = 15 * time.Millisecond
 	demoPayloadSize = 1 << 10
+	// In each round, every publisher sends one message. One machine verifies it
+	// for all the nodes, so a larger swarm gets fewer rounds in the same time.
+	maxDemoRounds   = 200
+	demoPublishTime = 3 * time.Second
 
-	// The steps that wait on the network share this, and so end within 15 s.
-	demoTimeout    = 12 * time.Second
-	demoEndTimeout = 2 * time.Second
+	// demoTimeout is far above the usual four seconds, so that a busy machine
+	// does not pass for a lost message.
+	demoTimeout = time.Minute
 )
 
 // The parts that the first nodes play. The publishers start at the leaver.
@@ -127,15 +129,17 @@ func (d *demo) start(ctx context.Context, size int) error {
 // publish plays the rounds and the mishaps, and returns how many messages it sent.
 func (d *demo) publish(ctx context.Context) (published int, err error) {
 	publishers := d.nodes[demoLeaver:min(demoLeaver+demoPublishers, len(d.nodes))]
+	rounds := min(maxDemoRounds, maxDemoRounds*defaultDemoNodes/len(d.nodes))
+	interval := (demoPublishTime / time.Duration(rounds)).Round(time.Millisecond)
 	d.step("nodes %d to %d publish signed 1 KiB messages, one every %v each",
-		demoLeaver, demoLeaver+len(publishers)-1, demoInterval)
+		demoLeaver, demoLeaver+len(publishers)-1, interval)
 	payload := make([]byte, demoPayloadSize)
-	ticks := time.Tick(demoInterval)
-	for round := 1; round <= demoRounds; round++ {
+	ticks := time.Tick(interval)
+	for round := 1; round <= rounds; round++ {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
-			return 0, fmt.Errorf("publishing stopped at round %d of %d: %w", round, demoRounds, ctx.Err())
+			return 0, fmt.Errorf("publishing stopped at round %d of %d: %w", round, rounds, ctx.Err())
 		}
 		for _, n := range publishers {
 			if err := n.topic.Publish(ctx, payload); err != nil {
@@ -144,14 +148,14 @@ func (d *demo) publish(ctx context.Context) (published int, err error) {
 			published++
 		}
 		switch round {
-		case demoRounds * 2 / 5:
+		case rounds * 2 / 5:
 			d.step("node %d leaves gracefully, straight after its message %d", demoLeaver, round)
 			if err := publishers[0].node.Shutdown(ctx); err != nil {
 				return 0, fmt.Errorf("node %d could not leave: %w", demoLeaver, err)
 			}
 			publishers[0].host.Close()
 			publishers = publishers[1:]
-		case demoRounds * 3 / 5:
+		case rounds * 3 / 5:
 			d.step("node %d is killed: its connections are cut without a goodbye", demoFounder)
 			d.nodes[demoFounder].close()
 		}
@@ -160,17 +164,15 @@ func (d *demo) publish(ctx context.Context) (published int, err error) {
 }
 
 // shutdown ends the nodes all at once, and leaves their hosts up for inspection.
+// It needs no deadline: a node gives up on peers that make no progress.
 func (d *demo) shutdown(ctx context.Context, nodes []*demoNode) error {
-	ctx, cancel := context.WithTimeout(ctx, demoEndTimeout)
-	defer cancel()
-	errs := make([]error, len(nodes))
-	var wg sync.WaitGroup
-	for i, n := range nodes {
-		wg.Go(func() { errs[i] = n.node.Shutdown(ctx) })
+	var group errgroup.Group
+	for _, n := range nodes {
+		group.Go(func() error { return n.node.Shutdown(ctx) })
 	}
-	wg.Wait()
+	err := group.Wait()
 	d.readers.Wait()
-	return errors.Join(errs...)
+	return err
 }
 
 func (d *demo) close() {

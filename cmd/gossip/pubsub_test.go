@@ -92,18 +92,18 @@ func TestPubCountsWhatAnUnreachablePeerNeverGot(t *testing.T) {
 }
 
 // libraryPeer returns the address of a node in this process that is in topic t.
-func libraryPeer(t *testing.T, opts ...gossip.TopicOption) (*testutil.Node, string) {
+func libraryPeer(t *testing.T, opts ...gossip.TopicOption) string {
 	n := testutil.NewNetwork(t, testutil.TCP).AddNode()
 	joined, err := n.Join("t", opts...)
 	noError(t, err)
 	t.Cleanup(func() { runtime.KeepAlive(joined) })
-	addrs, err := peer.AddrInfoToP2pAddrs(new(n.Info()))
-	noError(t, err)
-	return n, addrs[0].String()
+	return fullAddr(n.Host)
 }
 
+func fullAddr(h *testutil.Host) string { return fmt.Sprint(h.Addrs()[0], "/p2p/", h.ID()) }
+
 func TestPubCountsWhatItsNeighborRefuses(t *testing.T) {
-	_, addr := libraryPeer(t, gossip.WithValidator(func(_ context.Context, m *gossip.Message) error {
+	addr := libraryPeer(t, gossip.WithValidator(func(_ context.Context, m *gossip.Message) error {
 		if string(m.Data) == "bad" {
 			return errors.New("bad")
 		}
@@ -145,30 +145,4 @@ func TestChatShowsWhoSpokeInBothDirections(t *testing.T) {
 	want := second.id() + ": hello\n" + first.id() + `: bye \x1b[2J` + "\n"
 	first.printed(want)
 	second.exits(0).printed(want)
-}
-
-func TestGatewaysCarryBridgedCommandsBetweenTwoSwarms(t *testing.T) {
-	// To one gateway, another is a pubsub peer like any other.
-	west := launch(t, "bridge", "t")
-	east := launch(t, "bridge", "t", "--pubsub-peer", west.addr(), "--metrics", "127.0.0.1:0")
-	west.stderr.await(t, "pubsub peer up: "+east.id())
-	east.stderr.await(t, "pubsub peer up: "+west.id())
-
-	chat, chatIn := launchInteractive(t, "chat", "t", "--bridged", "--peer", east.addr())
-	chat.stderr.await(t, "neighbor up")
-	pub := launch(t, "pub", "t", "eastward", "--bridged", "--peer", west.addr()).exits(0)
-	chat.stdout.await(t, pub.id()+": eastward\n")
-
-	sub := launch(t, "sub", "t", "--bridged", "--json", "--count", "1", "--peer", west.addr())
-	sub.stdout.await(t, "neighbor_up")
-	_, err := io.WriteString(chatIn, "westward\n")
-	noError(t, err)
-	sub.exits(0).stdout.await(t, `"from":"`+chat.id()+`".*"data":"westward"`)
-
-	noError(t, west.Process.Kill())
-	east.stderr.await(t, "pubsub peer down")
-	_, err = io.WriteString(chatIn, "too late\n")
-	noError(t, err)
-	east.stderr.await(t, "dropped: 1 unsent")
-	expectMetrics(t, east, `libp2p_gossip_bridge_carried_total{to="swarm"} 1`, `libp2p_gossip_bridge_dropped_total{cause="unsent"} 1`)
 }

@@ -58,7 +58,7 @@ func TestSignalWithInputLeftIsAFailure(t *testing.T) {
 func TestSecondSignalForcesTheEndAndCountsTheLoss(t *testing.T) {
 	t.Parallel()
 	validating := make(chan struct{})
-	_, addr := libraryPeer(t, gossip.WithValidator(func(context.Context, *gossip.Message) error {
+	addr := libraryPeer(t, gossip.WithValidator(func(context.Context, *gossip.Message) error {
 		close(validating)
 		<-t.Context().Done()
 		return nil
@@ -101,11 +101,9 @@ func TestClosedStdoutEndsSubGracefully(t *testing.T) {
 
 func TestSignalledGatewaySendsItsQueueFirst(t *testing.T) {
 	t.Parallel()
-	east := launch(t, "bridge", "t")
-	west := launch(t, "bridge", "t", "--pubsub-peer", east.addr(), "--pace", "100ms")
+	west, east := launchGateways(t, "--pace", "100ms")
 	sub := launch(t, "sub", "t", "--bridged", "--count", "5", "--peer", east.addr())
 	sub.stderr.await(t, "neighbor up")
-	west.stderr.await(t, "pubsub peer up")
 
 	launch(t, "pub", "t", "1", "2", "3", "4", "5", "--bridged", "--peer", west.addr()).exits(0)
 	west.signal(syscall.SIGTERM).exits(0, "0 messages to the swarm and 5 to pubsub peers")
