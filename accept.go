@@ -161,18 +161,19 @@ func (n *Node) place(id peer.ID, s *stream, remote wire.Hello, mayWait bool) (ri
 	if p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		restarted := remote.Instance != p.remote.Instance
+		restarted := p.restarted(remote)
 		switch {
 		case p.greeted && !restarted && remote.Counter <= p.remote.Counter:
 			return nil, aftermath, fmt.Errorf("%w: by a later one", errReplaced)
 		case p.dial != nil && p.dial.helloSent && n.host.ID() < id && mayWait:
 			// Both opened at once, and the stream of the lower ID stays.
 			return p.changed.next(), aftermath, nil
+		case restarted:
 		case p.dial != nil:
 			p.dial.cancel(errReplaced)
 			s.greetBack(p, remote)
 			return nil, aftermath, nil
-		case p.stream.gotGoodbye && !restarted && mayWait:
+		case p.stream.gotGoodbye && mayWait:
 			// The peer has seen the old stream's end a moment before us.
 			return p.changed.next(), aftermath, nil
 		}

@@ -62,19 +62,35 @@ func (p *peerState) open(ctx context.Context, d *dial, addrs []multiaddr.Multiad
 		remote, err = s.greet(ctx, &hello)
 	}
 	if err == nil {
-		p.mu.Lock()
-		if p.dial == d {
-			p.attach(s, remote)
-		} else {
-			err = errReplaced
-		}
-		p.mu.Unlock()
+		var aftermath func()
+		aftermath, err = p.placeDialled(d, s, remote)
+		aftermath()
 	}
 	if err != nil {
 		s.reset(err)
 		return nil, err
 	}
 	return s, nil
+}
+
+// placeDialled attaches the stream of a dial, unless something has overtaken the dial.
+func (p *peerState) placeDialled(d *dial, s *stream, remote wire.Hello) (aftermath func(), err error) {
+	aftermath = func() {}
+	p.node.mu.Lock()
+	defer p.node.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.dial != d:
+		return aftermath, errReplaced
+	case p.restarted(remote):
+		aftermath = p.failLocked(fmt.Errorf("%w: the peer has restarted", errReplaced))
+		p = p.node.addPeer(p.id)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+	}
+	p.attach(s, remote)
+	return aftermath, nil
 }
 
 func (n *Node) newStream(ctx context.Context, to peer.AddrInfo) (network.Stream, error) {

@@ -29,14 +29,13 @@ const (
 // publishers and its one timer each step it between enter and exit, and do their
 // decoding, hashing, signing and validating outside.
 type topicState struct {
-	node    *Node
-	name    string
-	cfg     topicConfig
-	self    batch.Source
-	ctx     context.Context // ends with the topic
-	cancel  context.CancelFunc
-	done    chan struct{} // closed when it has ended and left the node's map
-	verdict error         // what a Shutdown lost; set before done is closed
+	node   *Node
+	name   string
+	cfg    topicConfig
+	self   batch.Source
+	ctx    context.Context // ends with the topic
+	cancel context.CancelFunc
+	done   chan struct{} // closed when it has ended and left the node's map
 
 	mu           sync.Mutex
 	now          time.Time
@@ -274,7 +273,6 @@ func (t *topicState) abort() {
 		t.closeHandles()
 		t.end(false)
 	})
-	<-t.done
 }
 
 func (t *topicState) closeHandles() {
@@ -310,7 +308,7 @@ func (t *topicState) end(goodbye bool) {
 		for h := range t.handles {
 			lost += h.lost - h.reported
 		}
-		t.verdict = t.undelivered(lost)
+		t.keepForShutdown(t.undelivered(lost))
 	}
 	for h := range t.handles {
 		t.detach(h)
@@ -321,13 +319,18 @@ func (t *topicState) end(goodbye bool) {
 	t.account()
 	stopTimer(t.timer)
 	stopTimer(t.advertiser)
-	next := t.node.removeTopic(t)
-	t.afterwards(func() {
-		t.cancel()
-		t.node.keepForShutdown(t.verdict)
-		close(t.done)
-		if next != nil {
-			next.start()
-		}
-	})
+	if next := t.node.removeTopic(t); next != nil {
+		t.afterwards(next.start)
+	}
+	t.cancel()
+	close(t.done)
+}
+
+// keepForShutdown notes undelivered messages that no call is there to report. It
+// does so within the step, so whoever finds the topic gone finds them too.
+func (t *topicState) keepForShutdown(undelivered error) {
+	if undelivered != nil {
+		t.node.keepForShutdown(undelivered)
+		t.afterwards(func() { log.Warn(undelivered) })
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-msgio"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -114,6 +115,25 @@ type frameWriter struct {
 	dog     *watchdog
 	encoder wire.Encoder
 	limit   int // the largest payload that the peer takes
+	budget  int // the most payload of one batch that a relay's circuit is trusted with; 0 for no limit
+}
+
+// fit replaces by their digests the payloads that cannot get through. A batch that
+// no circuit can carry whole would be tried for ever.
+func (w *frameWriter) fit(b *batch.Batch) *batch.Batch {
+	if b.Largest > w.limit {
+		b = b.Within(w.limit)
+	}
+	if left := w.budget; left > 0 && len(b.Body) > left {
+		b = b.Strip(func(_ uint64, payload []byte) bool {
+			if len(payload) > left {
+				return true
+			}
+			left -= len(payload)
+			return false
+		})
+	}
+	return b
 }
 
 // write sends messages in as few writes as it can, since yamux joins none.
@@ -129,8 +149,9 @@ func (w *frameWriter) write(round []outgoing) (err error) {
 		switch m := out.message.(type) {
 		case wire.Progress:
 		case wire.Data:
-			if owed = true; m.Batch.Largest > w.limit {
-				m.Batch = m.Batch.Within(w.limit)
+			owed = true
+			if b := w.fit(m.Batch); b != m.Batch {
+				m.Batch = b
 				out.message = m
 			}
 		default:

@@ -12,6 +12,8 @@ const (
 	maxOfferedBytes = 1 << 20
 	// smallBatch is the largest batch that skips the line of busy topics.
 	smallBatch = 8 << 10
+	// turnQuantum is about how much a topic in that line may queue in one turn.
+	turnQuantum = 64 << 10
 	// maxQueuedControl is how many unread control messages it takes to count as stalled.
 	maxQueuedControl = 1 << 17
 	// maxQueuedRefusals is the length beyond which a queue takes no answer to a stranger.
@@ -103,7 +105,7 @@ func (p *peerState) nextInLine() *topicState {
 	defer p.mu.Unlock()
 	p.turn = nil
 	if p.line.Len() > 0 && p.queue.dataBytes < p.offerLimit() {
-		p.turn, p.quantum = p.line.PopFront(), batch.MaxBytes
+		p.turn, p.quantum = p.line.PopFront(), turnQuantum
 		p.holders[p.turn] = false
 	}
 	return p.turn

@@ -3,8 +3,6 @@ package gossip
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/gammazero/deque"
@@ -178,10 +176,10 @@ func (p *peerState) failure() error {
 	return p.cause
 }
 
-func (p *peerState) topics() []*topicState {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.holders))
+// restarted reports whether a hello comes from another instance than the last, which
+// knows nothing of what we asked that one. It needs p.mu.
+func (p *peerState) restarted(remote wire.Hello) bool {
+	return p.greeted && remote.Instance != p.remote.Instance
 }
 
 // attach makes s the peer's stream. It needs p.mu.
@@ -244,6 +242,15 @@ func (p *peerState) fail(s *stream, cause error) {
 // abort ends the peer whatever its phase.
 func (p *peerState) abort(cause error) {
 	p.failIf(cause, func() bool { return p.phase != peerGone })
+}
+
+// dismiss hastens the end of a peer once every topic has ended. A dial has nothing
+// left to carry, and an inbound stream need not wait for a topic to want it.
+func (p *peerState) dismiss() {
+	p.failIf(errShutdown, func() bool { return p.phase == peerDialing })
+	if s := p.currentStream(); s != nil {
+		s.update(func() { s.wanted = true })
+	}
 }
 
 func (p *peerState) failIf(cause error, current func() bool) {

@@ -73,6 +73,7 @@ type Node struct {
 	peerEnded  signal
 	gate       gate
 	unreported map[string]error // undelivered messages, for Shutdown or Close to return
+	reported   bool             // one of them has returned
 }
 
 // New mounts a node on h. It fails if h handles the protocol already. The node
@@ -128,22 +129,16 @@ func newNode(h host.Host, opts []Option) (*Node, error) {
 // ctx.Err(). Even with an endless context it gives up on a peer that makes no
 // progress for the peer timeout.
 func (n *Node) Shutdown(ctx context.Context) error {
-	topics := n.enterPhase(nodeStopping)
-	for _, t := range topics {
-		t.shutDown()
-	}
-	cut := n.awaitEnd(ctx, topics)
-	err := n.Close()
-	if cut != nil {
-		return errors.Join(fmt.Errorf("shutdown cut short: %w", cut), err)
-	}
-	if err == nil && len(topics) > 0 {
-		// Close, or another Shutdown, may have taken the report. It is ours too.
+	return n.end(func() error {
+		topics := n.enterPhase(nodeStopping)
 		for _, t := range topics {
-			err = errors.Join(err, t.verdict)
+			t.shutDown()
 		}
-	}
-	return err
+		if err := n.awaitEnd(ctx, topics); err != nil {
+			return fmt.Errorf("shutdown cut short: %w", err)
+		}
+		return nil
+	})
 }
 
 // awaitEnd waits for the topics and then the streams, and returns an error if ctx ends first.
@@ -194,18 +189,28 @@ func await(ctx context.Context, done <-chan struct{}) error {
 //
 // Close waits for the node's goroutines, but only half a second for one that is
 // stuck in a receipt, in a validator, or on a connection that takes no bytes.
-func (n *Node) Close() error {
+func (n *Node) Close() error { return n.end(func() error { return nil }) }
+
+// end stops the node after a graceful part. Calls that overlap each report the
+// undelivered messages, so that none returns nil because another was quicker.
+func (n *Node) end(graceful func() error) error {
+	n.mu.Lock()
+	late := n.reported
+	n.mu.Unlock()
+	errs := []error{graceful()}
 	n.stop()
 	if !n.tasks.wait(closeGrace) {
 		log.Debug("closed with a goroutine still in a callback or on a stuck connection")
 	}
+	if late {
+		return nil
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	var errs []error
+	n.reported = true
 	for _, topic := range slices.Sorted(maps.Keys(n.unreported)) {
 		errs = append(errs, n.unreported[topic])
 	}
-	clear(n.unreported)
 	return errors.Join(errs...)
 }
 
@@ -267,13 +272,12 @@ func (n *Node) removeTopic(t *topicState) *topicState {
 	return nil
 }
 
-// keepForShutdown notes undelivered messages that no call is there to report.
+// keepForShutdown adds to what Shutdown or Close will report.
 func (n *Node) keepForShutdown(undelivered error) {
 	news, ok := errors.AsType[*UndeliveredError](undelivered)
 	if !ok {
 		return
 	}
-	log.Warn(undelivered)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	topic := news.Topic

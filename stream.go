@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -61,9 +63,11 @@ func (n *Node) wrapStream(raw network.Stream, outbound bool) (*stream, error) {
 		node: n, raw: raw, outbound: outbound, limited: raw.Conn().Stat().Limited,
 		wake: make(chan struct{}, 1), written: make(chan struct{}), ended: make(chan struct{}),
 	}
-	s.dog = watchdog{tasks: &n.tasks, timeout: n.cfg.timeout, report: s.reportProgress, stalled: s.fail}
-	s.in.init(raw, &s.dog, wire.MaxFrameSize(n.cfg.maxMessageSize))
-	s.out = frameWriter{raw: raw, dog: &s.dog}
+	frame := wire.MaxFrameSize(n.cfg.maxMessageSize)
+	s.dog = watchdog{tasks: &n.tasks, timeout: n.cfg.timeout, frame: frame, report: s.reportProgress, stalled: s.fail}
+	s.in.init(raw, &s.dog, frame)
+	circuit, _ := raw.Conn().Stat().Extra[client.StatLimitData].(uint64)
+	s.out = frameWriter{raw: raw, dog: &s.dog, budget: int(min(circuit/2, largestMessageSize))}
 
 	err := raw.Scope().SetService(serviceName)
 	if err == nil {
@@ -82,15 +86,10 @@ func (n *Node) wrapStream(raw network.Stream, outbound bool) (*stream, error) {
 
 func (s *stream) hello() wire.Hello {
 	n := s.node
-	hello := wire.Hello{
+	return wire.Hello{
 		Instance: n.instance, Counter: n.hellos.Add(1), MaxMessageSize: n.cfg.maxMessageSize,
 		Timeout: n.cfg.timeout, Self: *n.self.Load(),
 	}
-	// A message that no circuit can carry whole would be tried for ever.
-	if limit, _ := s.raw.Conn().Stat().Extra[client.StatLimitData].(uint64); limit > 0 {
-		hello.MaxMessageSize = int(min(uint64(hello.MaxMessageSize), limit/2))
-	}
-	return hello
 }
 
 // greet sends our hello, if one is given, and reads the peer's.
@@ -206,10 +205,7 @@ func (s *stream) read() error {
 				return violation("a second goodbye")
 			}
 			saidGoodbye = true
-			for _, t := range s.peer.topics() {
-				t.peerDeparted(s.peer)
-			}
-			s.update(func() { s.gotGoodbye = true })
+			s.onGoodbye()
 		default:
 			if saidGoodbye {
 				return violation("%T after the goodbye", m)
@@ -231,6 +227,22 @@ func (s *stream) dispatch(topic string, m wire.Message) error {
 		s.peer.refuse(topic, request.Link, wire.Left)
 	}
 	return nil
+}
+
+// onGoodbye voids the links with the peer, unless our own Goodbye is out. We had
+// none then, so any that we have now was granted for the next stream.
+func (s *stream) onGoodbye() {
+	p := s.peer
+	var linked []*topicState
+	p.mu.Lock()
+	if p.phase == peerOpen {
+		linked = slices.Collect(maps.Keys(p.holders))
+	}
+	p.mu.Unlock()
+	for _, t := range linked {
+		t.peerDeparted(p)
+	}
+	s.update(func() { s.gotGoodbye = true })
 }
 
 func (s *stream) onAck() (err error) {
@@ -324,11 +336,4 @@ func (s *stream) nextRound(round []outgoing) (_ []outgoing, held, last bool) {
 		round, s.sentAck = append(round, outgoing{message: wire.Ack{}}), true
 	}
 	return round, held, s.sentAck && s.gotAck
-}
-
-// dismiss ends an inbound stream that no topic has wanted, without waiting for one to.
-func (p *peerState) dismiss() {
-	if s := p.currentStream(); s != nil {
-		s.update(func() { s.wanted = true })
-	}
 }

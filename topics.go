@@ -258,7 +258,7 @@ func (h *handle) leave(ctx context.Context, dropped bool) error {
 	h.lost, h.pending = h.lost+h.pending, 0
 	err := h.report(reported)
 	if dropped && (t.phase != topicEnded || !t.shuttingDown) { // Otherwise the end has counted them.
-		t.afterwards(func() { t.node.keepForShutdown(err) })
+		t.keepForShutdown(err)
 	}
 	t.detach(h)
 	released := t.released

@@ -11,6 +11,10 @@ const (
 	minReportEvery = 5 * time.Millisecond
 	// talkerTimeouts is how many timeouts a peer that sends, and reads nothing, is given.
 	talkerTimeouts = 6
+	// It is given longer while bulkBytes arrive in each timeout, since its report may be
+	// behind them: by one frame, and by maxBuffered, twice the largest transport window.
+	bulkBytes   = 4 << 10
+	maxBuffered = 32 << 20
 )
 
 // A watchdog tells a slow peer from a stalled one. A write proves nothing, since
@@ -20,6 +24,7 @@ const (
 type watchdog struct {
 	tasks   *tasks
 	timeout time.Duration
+	frame   int         // the size of the largest one that we take
 	report  func()      // a Progress is due
 	stalled func(error) // called once at most
 
@@ -30,7 +35,8 @@ type watchdog struct {
 	stopped bool
 
 	read, reported  uint64
-	readAt          time.Time
+	readAt, bulkAt  time.Time
+	readSinceQuiet  uint64
 	inFrame, unsaid bool // a frame that calls for a report is being read, or has been
 
 	written, owedTo, acked uint64
@@ -73,8 +79,11 @@ func (w *watchdog) arm(d time.Duration) {
 func (w *watchdog) noteRead(n int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.read += uint64(n)
-	w.readAt = time.Now()
+	before := w.readSinceQuiet
+	w.read, w.readSinceQuiet, w.readAt = w.read+uint64(n), before+uint64(n), time.Now()
+	if w.readSinceQuiet/bulkBytes > before/bulkBytes && before < maxBuffered+uint64(w.frame) {
+		w.bulkAt = w.readAt
+	}
 	if w.inFrame {
 		w.arm(w.every)
 	}
@@ -99,13 +108,15 @@ func (w *watchdog) bytesRead() uint64 {
 
 func (w *watchdog) owed() bool { return w.acked < w.owedTo || w.closing || !w.writeAt.IsZero() }
 
+func (w *watchdog) restartDebt(now time.Time) { w.quietSince, w.readSinceQuiet = now, 0 }
+
 // startWrite notes n bytes. Only a Progress is not owed a report in turn.
 func (w *watchdog) startWrite(n int, owed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
 	if !w.owed() {
-		w.quietSince = now
+		w.restartDebt(now)
 	}
 	w.writeAt = now
 	if w.written += uint64(n); owed {
@@ -125,7 +136,7 @@ func (w *watchdog) awaitHandshake() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.owed() {
-		w.quietSince = time.Now()
+		w.restartDebt(time.Now())
 	}
 	w.closing = true
 }
@@ -137,7 +148,8 @@ func (w *watchdog) noteProgress(bytes uint64) error {
 		return violation("peer claims to have read %d bytes of %d", bytes, w.written)
 	}
 	if bytes > w.acked {
-		w.acked, w.quietSince = bytes, time.Now()
+		w.acked = bytes
+		w.restartDebt(time.Now())
 		w.behind, w.owedAtAck = bytes < w.owedAtAck, w.owedTo
 	}
 	return nil
@@ -156,7 +168,7 @@ func (w *watchdog) moving() bool {
 func (w *watchdog) stallAt() time.Time {
 	since := w.quietSince
 	if w.readAt.After(since) && !w.closing {
-		since = earlier(w.readAt, w.quietSince.Add((talkerTimeouts-1)*w.timeout))
+		since = earlier(w.readAt, later(w.bulkAt, w.quietSince.Add((talkerTimeouts-1)*w.timeout)))
 		if !w.writeAt.IsZero() {
 			since = earlier(since, later(w.writeAt, w.quietSince))
 		}
