@@ -154,7 +154,7 @@ func TestMalformedBatchIsRefusedWithItsCause(t *testing.T) {
 		{one, stub(1 << 31), "ends in message 1"},
 		{one, bytes.Repeat([]byte{0xff}, 11), "ends in message 1"},
 		{one, []byte{0, 0}, "after its last message"},
-		{batch.Header{First: 1, Count: 2}, append(stub(batch.MaxBytes), stub(1)...), "exceeds 65536 bytes"},
+		{batch.Header{First: 1, Count: 2}, append(stub(batch.MaxBytes), stub(1)...), "exceeds 262144 bytes"},
 	} {
 		if _, err := batch.Parse(c.header, c.body); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)

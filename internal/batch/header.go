@@ -19,9 +19,8 @@ const (
 	// MaxCount is the most messages in one batch.
 	MaxCount = 1024
 	// MaxBytes is the most payload bytes in a batch of several messages. A
-	// larger message travels alone. A batch must fit well within the 128 KiB
-	// that a circuit relay carries by default, since relays cannot split one.
-	MaxBytes = 64 << 10
+	// larger message travels alone.
+	MaxBytes = 256 << 10
 	// MaxSeq is the highest seq. It leaves room to add to one without overflow.
 	MaxSeq = 1 << 62
 

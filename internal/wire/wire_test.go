@@ -170,8 +170,8 @@ func TestNameIsSpelledOnceUntilItsSlotIsReused(t *testing.T) {
 
 func TestLargestFramesFitTheirLimits(t *testing.T) {
 	i, name := newIdentity(t, crypto.RSA), strings.Repeat("t", wire.MaxTopicLength)
-	// Payloads of 64 bytes fill both limits of a batch, and have the longer prefix.
-	full := i.batch(t, false, slices.Repeat([][]byte{make([]byte, 64)}, batch.MaxCount)...)
+	const size = batch.MaxBytes / batch.MaxCount // It fills both limits of a batch.
+	full := i.batch(t, false, slices.Repeat([][]byte{make([]byte, size)}, batch.MaxCount)...)
 	padded := wire.Contact{ID: i.ID, Record: &wire.Record{Envelope: make([]byte, wire.MaxRecordSize)}}
 	confirm := wire.Confirm{Source: full.Source, Watermark: batch.MaxSeq}
 	for n := range uint64(wire.MaxSpans) {
@@ -182,7 +182,7 @@ func TestLargestFramesFitTheirLimits(t *testing.T) {
 		m     wire.Message
 		limit int
 	}{
-		{wire.Data{Batch: full}, wire.MaxFrameSize(64)},
+		{wire.Data{Batch: full}, wire.MaxFrameSize(size)},
 		{wire.Data{Batch: full.Within(1)}, wire.MaxFrameSize(1)},
 		{wire.Data{Batch: i.batch(t, false, make([]byte, 1<<20))}, wire.MaxFrameSize(1 << 20)},
 		{wire.Shuffle{Contacts: slices.Repeat([]wire.Contact{padded}, wire.MaxContacts)}, wire.MaxFrameSize(1)},
