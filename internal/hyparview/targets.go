@@ -133,7 +133,7 @@ func (v *View) absent(p peer.ID) {
 // parted handles a neighbour that left the topic.
 func (v *View) parted(p peer.ID) {
 	if t := v.target(p); t != nil {
-		t.wait = partingWait / retryBackoff.factor
+		t.wait = partingWait / 2 // to be doubled
 	}
 	v.absent(p)
 }

@@ -5,12 +5,12 @@ import "time"
 // A backoff is a series of growing waits.
 type backoff struct {
 	first, limit time.Duration
-	factor       time.Duration
+	factor       int
 }
 
 // after returns the wait that follows last, which is zero at the start.
 func (b backoff) after(last time.Duration) time.Duration {
-	return min(max(last*b.factor, b.first), b.limit)
+	return min(max(last*time.Duration(b.factor), b.first), b.limit)
 }
 
 // A timer fires at growing intervals. The zero timer is not running.

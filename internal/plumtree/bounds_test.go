@@ -96,7 +96,7 @@ func TestStuckValidatorHoldsBoundedBytes(t *testing.T) {
 		s.LinkDown(s.clock, "liar", false)
 		s.pass(time.Minute)
 	}
-	if len(s.jobs) > 32 {
+	if most := 10 * (1<<20/8 + batch.MaxBytes); (len(s.jobs)-1)*64<<10 > most {
 		t.Fatalf("the validator has %d batches of 64 KiB", len(s.jobs))
 	}
 	for len(s.jobs) > 0 {

@@ -87,11 +87,13 @@ func (t *Tree) settleDirect() {
 		d := t.own.directs[0]
 		t.own.directs = dropFirst(t.own.directs)
 		t.own.directBytes -= d.cost
-		for i, run := 0, 0; i < len(d.misses); i += run {
-			for run = 1; i+run < len(d.misses) && d.misses[i+run] == d.misses[i]; {
+		for rest := d.misses; len(rest) > 0; {
+			run := 1
+			for run < len(rest) && rest[run] == rest[0] {
 				run++
 			}
-			t.env.Settled(true, uint64(run), d.outcome(d.misses[i]))
+			t.env.Settled(true, uint64(run), d.outcome(rest[0]))
+			rest = rest[run:]
 		}
 	}
 }

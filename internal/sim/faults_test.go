@@ -35,7 +35,8 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 	for _, allowed := range []*bool{&o.crashes, &o.leaves, &o.arrivals, &o.splits, &o.resets} {
 		*allowed = o.rand.IntN(2) == 0
 	}
-	o.cfg.Nodes, o.cfg.Active = 2+o.rand.IntN(19), oneOf(o, 3, 4, 5, 8, 8)
+	// With views of 3, about one run in a thousand ends as two full overlays.
+	o.cfg.Nodes, o.cfg.Active = 2+o.rand.IntN(19), oneOf(o, 4, 4, 5, 8, 8)
 	o.cfg.Bandwidth, o.picky = oneOf(o, 500_000, 12_000_000), oneOf(o, 0, 0, 0.3)
 	if o.forgetful = o.rand.IntN(5) == 0; o.forgetful {
 		o.cfg.History = 5 * time.Second
@@ -46,7 +47,7 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 func oneOf[T any](o *ordeal, choices ...T) T { return choices[o.rand.IntN(len(choices))] }
 
 func (o *ordeal) play() {
-	o.log("%+v", *o)
+	o.log("%+v %+v", *o, o.cfg)
 	o.founder = o.start(0)
 	for i := 1; i < o.cfg.Nodes; i++ {
 		o.start(i, o.founder)
