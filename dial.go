@@ -84,6 +84,10 @@ func (p *peerState) placeDialled(d *dial, s *stream, remote wire.Hello) (afterma
 	case p.dial != d:
 		return aftermath, errReplaced
 	case p.restarted(remote):
+		// Close or Block may be on its way to abort this state, and would miss a new one.
+		if err := p.node.refusal(p.id); err != nil {
+			return aftermath, err
+		}
 		aftermath = p.failLocked(fmt.Errorf("%w: the peer has restarted", errReplaced))
 		p = p.node.addPeer(p.id)
 		p.mu.Lock()

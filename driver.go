@@ -319,7 +319,7 @@ func (t *topicState) end(goodbye bool) {
 	t.account()
 	stopTimer(t.timer)
 	stopTimer(t.advertiser)
-	if next := t.node.removeTopic(t); next != nil {
+	if next := t.node.removeTopic(t); next != nil && goodbye {
 		t.afterwards(next.start)
 	}
 	t.cancel()

@@ -2,7 +2,6 @@ package gossip_test
 
 import (
 	"encoding/binary"
-	"io"
 	"testing"
 	"time"
 
@@ -53,17 +52,9 @@ func (stage streamStage) reach(t *testing.T, p *scripted.Peer, m *member) *scrip
 		scripted.Expect[wire.Ack](s)
 	}
 	if stage == bothAcked {
-		s.Send("", wire.Ack{})
-		expectHalfClose(t, s)
+		s.Acknowledge()
 	}
 	return s
-}
-
-func expectHalfClose(t *testing.T, s *scripted.Stream) {
-	t.Helper()
-	if _, m, err := s.Read(); err != io.EOF {
-		t.Fatalf("after both acks came %T and %v, want a half-close", m, err)
-	}
 }
 
 type streamFault struct {
@@ -185,9 +176,7 @@ func TestPeersGoodbyeIsAnsweredWithGoodbyeAckAndHalfClose(t *testing.T) {
 		s.Send("", wire.Goodbye{})
 		scripted.Expect[wire.Goodbye](s)
 		scripted.Expect[wire.Ack](s)
-		s.Send("", wire.Ack{})
-		expectHalfClose(t, s)
-		must(t, s.Raw.Close())
+		s.Finish()
 
 		expectDown(t, m, gossip.DownLeft)
 		awaitOnlyGracefulEnds(t, m.Node, 1)
@@ -218,8 +207,8 @@ func TestJoinWhileTheStreamIsEndingGoesOutOnTheNext(t *testing.T) {
 		net := testutil.NewNetwork(t, transport)
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		old := bothSaidGoodbye.reach(t, p, m)
-		p.Listen()
 		other := joinTopic(t, m.Node, "other", gossip.WithBootstrap(p.Info()))
+		p.Listen()
 		old.Finish()
 
 		s := p.Accept()
@@ -237,10 +226,10 @@ func TestRequestThatCrossesOurGoodbyeGetsItsLinkOnTheNextStream(t *testing.T) {
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		old := nodeSaidGoodbye.reach(t, p, m)
 		expectDown(t, m, gossip.DownLeft)
-		p.Listen()
 		old.Send(topicName, wire.Request{Link: 7, Kind: wire.Urgent})
 		old.Send("", wire.Goodbye{})
 		scripted.Expect[wire.Ack](old)
+		p.Listen()
 		old.Finish()
 
 		s := p.Accept()

@@ -27,6 +27,13 @@ func onAllThree(t *testing.T, test func(*testing.T, testutil.Transport)) {
 	over(t, test, testutil.TCP, testutil.QUIC, testutil.Simnet)
 }
 
+// overlapWaits runs a test's transports side by side, if they wait in real time.
+func overlapWaits(t *testing.T, transport testutil.Transport) {
+	if transport != testutil.Simnet {
+		t.Parallel()
+	}
+}
+
 // stopwatch returns a check that at most limit has passed since now. It holds
 // only virtual time to that, since a busy machine stretches real time at will.
 func stopwatch(t *testing.T, transport testutil.Transport) func(what string, limit time.Duration) {

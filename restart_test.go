@@ -40,11 +40,9 @@ func TestRestartedPeerIsHeardWhileItsOldConnectionLooksAlive(t *testing.T) {
 		"new address":  (*testutil.Node).RestartElsewhere,
 	} {
 		test := func(t *testing.T, transport testutil.Transport) {
+			overlapWaits(t, transport)
 			net := testutil.NewNetwork(t, transport, withoutTimeouts())
 			for trial := range 8 {
-				if transport != testutil.Simnet && trial == 1 {
-					continue // Like trial 3, it waits a second for the survivor's own stream.
-				}
 				a, b := linkedPair(t, net)
 				if (a.ID() < b.ID()) == (trial&1 == 0) {
 					a, b = b, a

@@ -12,11 +12,12 @@ import (
 
 func TestNeighborThatStopsReadingHoldsUpNobodyAndGoesDownAsStalled(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
+		overlapWaits(t, transport)
 		net := testutil.NewNetwork(t, transport)
 		a, b := linkedPair(t, net, gossip.WithPatience(0))
 		otherA, otherB := joinTopic(t, a.Node, "other"), joinTopic(t, b.Node, "other", via(a.Node))
 		// A timeout of its own, so that no busy machine makes an honest peer miss it.
-		impatient := join(t, net.AddHost().Mount(gossip.WithPeerTimeout(time.Second)), gossip.WithPatience(0))
+		impatient := join(t, net.AddHost().Mount(gossip.WithPeerTimeout(2*time.Second)), gossip.WithPatience(0))
 		for _, m := range []*member{a, impatient} {
 			deaf := newScriptedPeer(t, net).Join(m.Info(), topicName)
 			deaf.Send(topicName, wire.Graft{Source: ownSource(t, m)})
@@ -88,12 +89,11 @@ func TestIdleLinkIsNotCut(t *testing.T) {
 
 func TestSlowLinkThatIsMovingALargeMessageIsNotCut(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		timeout, timeouts := 1500*time.Millisecond, 2
+		timeout, timeouts := 2*time.Second, 2
 		if transport == testutil.Simnet {
 			timeout, timeouts = defaultPeerTimeout, 10
-		} else {
-			t.Parallel() // It only waits.
 		}
+		overlapWaits(t, transport)
 		const size = 512 << 10
 		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithPeerTimeout(timeout)))
 		a, b := linkedPair(t, net)

@@ -281,12 +281,18 @@ func (s *Stream) Sync(topic string) {
 	Expect[wire.Answer](s)
 }
 
-// Finish ends the closing handshake, once the node's Ack has been read.
-func (s *Stream) Finish() {
+// Acknowledge answers the node's Ack, and expects its half-close.
+func (s *Stream) Acknowledge() {
 	s.peer.t.Helper()
 	s.Send("", wire.Ack{})
 	if _, m, err := s.Read(); err != io.EOF {
 		s.peer.t.Fatalf("scripted peer: after both acks came %T and %v, want a half-close", m, err)
 	}
+}
+
+// Finish ends the closing handshake, once the node's Ack has been read.
+func (s *Stream) Finish() {
+	s.peer.t.Helper()
+	s.Acknowledge()
 	_ = s.Raw.Close() // The node is free to have gone by now.
 }
