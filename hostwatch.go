@@ -5,13 +5,26 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
+
+// maxNewcomers is how many identified peers may wait for the topics to hear of them.
+const maxNewcomers = 1024
+
+// newcomers stands between the host's event bus, which one slow subscriber blocks
+// for all, and the topics, which call the application's admission.
+type newcomers struct {
+	mu      sync.Mutex
+	waiting []peer.ID
+	serving bool
+}
 
 // watchHost mounts the handler, and follows the host's peers, its addresses and its end.
 func (n *Node) watchHost() error {
@@ -27,17 +40,19 @@ func (n *Node) watchHost() error {
 	if err := n.signAddrs(); err != nil {
 		return err
 	}
-	events, err := n.host.EventBus().Subscribe([]any{new(event.EvtPeerIdentificationCompleted), new(event.EvtLocalAddressesUpdated)})
+	kinds := []any{new(event.EvtPeerIdentificationCompleted), new(event.EvtLocalAddressesUpdated)}
+	events, err := n.host.EventBus().Subscribe(kinds, eventbus.Name("gossip")) // The name labels the host's metrics.
 	if err != nil {
 		return fmt.Errorf("subscribe to the host's events: %w", err)
 	}
 	n.host.SetStreamHandler(n.cfg.protocol, n.accept)
 	n.tasks.spawn(func() {
 		defer func() { _ = events.Close() }()
+		queue := new(newcomers)
 		for {
 			select {
 			case e := <-events.Out():
-				n.onHostEvent(e)
+				n.onHostEvent(e, queue)
 			case <-hostClosed:
 				// On another goroutine, since a subscriber that does not read blocks the host.
 				n.tasks.spawn(n.stop)
@@ -50,18 +65,47 @@ func (n *Node) watchHost() error {
 	return nil
 }
 
-func (n *Node) onHostEvent(e any) {
+func (n *Node) onHostEvent(e any, queue *newcomers) {
 	switch e := e.(type) {
 	case event.EvtLocalAddressesUpdated:
 		if err := n.signAddrs(); err != nil {
 			log.Error(err)
 		}
 	case event.EvtPeerIdentificationCompleted: // Each identify push gives one too.
-		n.preferDirect(e.Peer)
-		if slices.Contains(e.Protocols, n.cfg.protocol) && n.reachable(e.Peer) {
-			n.suggest(e.Peer)
+		if slices.Contains(e.Protocols, n.cfg.protocol) && queue.add(e.Peer) {
+			n.tasks.spawn(func() { n.welcome(queue) })
 		}
 	}
+}
+
+func (n *Node) welcome(queue *newcomers) {
+	for p := queue.next(); p != ""; p = queue.next() {
+		if n.preferDirect(p); n.reachable(p) {
+			n.suggest(p)
+		}
+	}
+}
+
+// add reports whether the caller must start serving the queue. A peer that does
+// not fit is found later, by a topic that is short of neighbours.
+func (q *newcomers) add(p peer.ID) (start bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.waiting) < maxNewcomers && !slices.Contains(q.waiting, p) {
+		q.waiting = append(q.waiting, p)
+	}
+	start, q.serving = !q.serving, true
+	return start
+}
+
+// next returns "" once the queue is empty, which ends the serving.
+func (q *newcomers) next() (p peer.ID) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.serving = len(q.waiting) > 0; q.serving {
+		p, q.waiting = q.waiting[0], q.waiting[1:]
+	}
+	return p
 }
 
 func (n *Node) signAddrs() error {

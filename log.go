@@ -11,9 +11,9 @@ import (
 
 var log = logging.Logger("gossip")
 
-// peerLog logs what peers cause, at a rate that they cannot raise. Routine
-// failures have their own allowance, so that they do not crowd out the rest.
-type peerLog struct{ notable, routine throttle }
+// peerLog logs what peers cause, at a rate that they cannot raise. Each level has
+// its own allowance, so that lines nobody sees do not crowd out those above.
+type peerLog struct{ warn, info, debug throttle }
 
 type throttle struct {
 	limiter *rate.Limiter
@@ -21,18 +21,22 @@ type throttle struct {
 }
 
 func newPeerLog() *peerLog {
-	return &peerLog{notable: throttle{limiter: rate.NewLimiter(1, 10)}, routine: throttle{limiter: rate.NewLimiter(5, 50)}}
+	return &peerLog{
+		warn:  throttle{limiter: rate.NewLimiter(1, 10)},
+		info:  throttle{limiter: rate.NewLimiter(1, 10)},
+		debug: throttle{limiter: rate.NewLimiter(5, 50)},
+	}
 }
 
 // streamError logs why a stream with p failed, or never opened.
 func (l *peerLog) streamError(p peer.ID, err error) {
 	switch {
 	case errors.Is(err, errViolation), errors.Is(err, errResources):
-		l.notable.printf(log.Warnf, "reset stream", p, err)
+		l.warn.printf(log.Warnf, "reset stream", p, err)
 	case errors.Is(err, errLimited), errors.Is(err, errStalled):
-		l.notable.printf(log.Infof, "dropped peer", p, err)
+		l.info.printf(log.Infof, "dropped peer", p, err)
 	default:
-		l.routine.printf(log.Debugf, "stream failed", p, err)
+		l.debug.printf(log.Debugf, "stream failed", p, err)
 	}
 }
 

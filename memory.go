@@ -1,9 +1,11 @@
 package gossip
 
 import (
+	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // minLevel leaves each topic room for a few small messages, however short memory is.
@@ -28,6 +30,13 @@ type usage struct {
 	level         int
 }
 
+// A holder is a topic as a reclaim found it.
+type holder struct {
+	usage
+	topic    *topicState
+	activeAt time.Time
+}
+
 func (m *memory) total() int64 { return m.held.Load() + m.queued.Load() }
 
 // short leaves an eighth of the limit for what arrives while we reclaim.
@@ -38,11 +47,14 @@ func (m *memory) short() bool {
 
 // balance is called after each step, with no lock held.
 func (m *memory) balance() {
-	if m.short() {
+	switch total := m.total(); {
+	case m.short():
 		m.reclaim()
-	} else if m.level.Load() != 0 && m.total() < int64(m.node.cfg.memoryLimit/2) {
+	case m.level.Load() != 0 && total < int64(m.node.cfg.memoryLimit/2):
 		m.level.Store(0)
 		m.floor.Store(0)
+	case total < m.floor.Load():
+		m.floor.Store(total) // What was stuck has gone, and excuses nothing any more.
 	}
 }
 
@@ -52,34 +64,47 @@ func (m *memory) reclaim() {
 	if !m.short() {
 		return
 	}
-	topics := m.node.allTopics()
-	usages := make([]usage, len(topics))
-	for i, t := range topics {
+	var holders []holder
+	for _, t := range m.node.allTopics() {
 		t.mu.Lock()
-		usages[i] = t.usage
+		holders = append(holders, holder{t.usage, t, t.now})
 		t.mu.Unlock()
 	}
-	limit := m.node.cfg.memoryLimit
-	level := fairLevel(usages, limit-limit/4-int(m.queued.Load()))
+	target := m.node.cfg.memoryLimit - m.node.cfg.memoryLimit/4
+	level := fairLevel(holders, target-int(m.queued.Load()))
 	m.level.Store(int64(level))
-	for i, t := range topics {
-		if usages[i].bytes > level {
-			t.enter()
-			// What the step defers may take steps of its own, and so must not run under our lock.
-			if deferred := t.unlock(); len(deferred) > 0 {
-				m.node.tasks.spawn(func() { runAll(deferred) })
-			}
+
+	holders = slices.DeleteFunc(holders, func(h holder) bool { return h.bytes <= level })
+	slices.SortFunc(holders, func(a, b holder) int { return a.activeAt.Compare(b.activeAt) })
+	for _, h := range holders {
+		m.step(h.topic, (*topicState).applyMemoryLevel)
+	}
+	// The level spares a topic's newest batch, and many large ones can fill the limit
+	// by themselves. The longest idle go first, since theirs have been passed on.
+	for _, h := range holders {
+		if m.total() > int64(target) {
+			m.step(h.topic, (*topicState).shedNewest)
 		}
 	}
 	m.floor.Store(m.total())
 }
 
+// step is a step of t that does not balance. What it defers may, and so must not run under our lock.
+func (m *memory) step(t *topicState, f func(*topicState)) {
+	if t.enter(); t.phase != topicEnded {
+		f(t)
+	}
+	if deferred := t.unlock(); len(deferred) > 0 {
+		m.node.tasks.spawn(func() { runAll(deferred) })
+	}
+}
+
 // fairLevel returns the highest level at which the topics fit the budget.
-func fairLevel(usages []usage, budget int) int {
+func fairLevel(holders []holder, budget int) int {
 	tooHigh := sort.Search(max(budget, 0)+1, func(level int) bool {
 		sum := 0
-		for _, u := range usages {
-			sum += max(u.pinned, min(u.bytes, level))
+		for _, h := range holders {
+			sum += max(h.pinned, min(h.bytes, level))
 		}
 		return sum > budget
 	})
@@ -106,6 +131,17 @@ func (t *topicState) applyMemoryLevel() {
 	}
 	for _, s := range t.subs {
 		s.trim()
+	}
+}
+
+// shedNewest gives up even the last batch, if that alone is over the level.
+func (t *topicState) shedNewest() {
+	t.overlay.Tree.SetCapacity(t.capacity())
+	for _, s := range t.subs {
+		for s.bytes > t.capacity() {
+			s.stopCounting()
+			s.summarise(s.pop())
+		}
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
 
 // DefaultMaxMessageSize is the largest payload unless [WithMaxMessageSize] says otherwise.
@@ -213,7 +213,7 @@ func WithHistory(age time.Duration, bytes int) TopicOption {
 		if age <= 0 || bytes <= 0 {
 			return fmt.Errorf("WithHistory: %v and %d bytes, both must be positive", age, bytes)
 		}
-		c.topicWide, c.historyAge, c.historyBytes = "WithHistory", min(age, wire.MaxAge), bytes
+		c.topicWide, c.historyAge, c.historyBytes = "WithHistory", min(age, plumtree.Forever), bytes
 		return nil
 	}
 }
@@ -226,7 +226,7 @@ func WithReplay(d time.Duration) TopicOption {
 		if d < 0 {
 			return fmt.Errorf("WithReplay: %v is negative", d)
 		}
-		c.replay = min(d, wire.MaxAge)
+		c.replay = min(d, plumtree.Forever)
 		return nil
 	}
 }
@@ -240,7 +240,7 @@ func WithPatience(d time.Duration) TopicOption {
 		if d < 0 {
 			return fmt.Errorf("WithPatience: %v is negative", d)
 		}
-		c.topicWide, c.patience = "WithPatience", min(d, wire.MaxAge)
+		c.topicWide, c.patience = "WithPatience", min(d, plumtree.Forever)
 		return nil
 	}
 }

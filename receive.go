@@ -30,6 +30,9 @@ func (t *topicState) receive(s *stream, m wire.Message) error {
 		}
 		header = &typed.Batch.Header
 	}
+	if header != nil && header.Epoch == 0 {
+		return nil // Readers are promised that no message has it. A relay may be innocent.
+	}
 	handled := true
 	t.hear(s, func(now time.Time) {
 		// What brings nothing new is handled without the cost of a signature.

@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/discovery"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/multiformats/go-multiaddr"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -32,7 +33,6 @@ type search struct {
 
 // start puts the topic on the network.
 func (t *topicState) start() {
-	connected := t.admitted(t.node.speakers())
 	t.step(func(now time.Time) {
 		t.started = true
 		var peers []wire.Contact
@@ -40,15 +40,15 @@ func (t *topicState) start() {
 			peers = append(peers, wire.Contact{ID: id})
 		}
 		t.overlay.Bootstrap(now, peers...)
+	})
+	// Only now, so that a peer identified meanwhile is either listed or finds the topic started.
+	connected := t.admitted(t.node.speakers())
+	t.step(func(now time.Time) {
 		t.overlay.Suggest(now, connected...)
 		t.overlay.Searching = t.finding
 		t.findPeers()
 		t.advertiseAfter(0, minAdvertiseWait)
 	})
-	// A peer that was identified meanwhile found the topic not yet started.
-	if again := t.node.speakers(); len(again) != len(connected) {
-		t.suggest(again)
-	}
 }
 
 func (t *topicState) admitted(peers []peer.ID) (contacts []wire.Contact) {
@@ -82,14 +82,23 @@ func (t *topicState) addPeers(peers []peer.AddrInfo) {
 			if !ok && len(t.bootstrap) == maxBootstrapPeers {
 				continue
 			}
-			addrs := slices.Concat(p.Addrs, known) // The newest come first.
-			t.bootstrap[p.ID] = addrs[:min(len(addrs), wire.MaxAddrs)]
+			t.bootstrap[p.ID] = firstAddrs(p.Addrs, known)
 			contacts = append(contacts, wire.Contact{ID: p.ID})
 		}
 		if t.started {
 			t.overlay.Bootstrap(now, contacts...)
 		}
 	})
+}
+
+// firstAddrs returns as many different addresses as we keep for one peer.
+func firstAddrs(lists ...[]multiaddr.Multiaddr) (addrs []multiaddr.Multiaddr) {
+	for _, addr := range slices.Concat(lists...) {
+		if len(addrs) < wire.MaxAddrs && !slices.ContainsFunc(addrs, addr.Equal) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
 }
 
 // discover makes one call of the discovery, once there is a slot for it.
@@ -105,7 +114,7 @@ func (t *topicState) discover(call func(ctx context.Context, namespace string) e
 	defer cancel()
 	err := call(ctx, string(n.cfg.protocol)+"/"+t.name)
 	if err != nil && t.ctx.Err() == nil {
-		log.Debugf("discovery for topic %q: %q", t.name, err.Error())
+		log.Debugf("discovery for topic %q: %.512q", t.name, err.Error())
 	}
 	return err
 }
@@ -136,7 +145,7 @@ func (t *topicState) takeFound(ctx context.Context, namespace string) error {
 				return nil
 			}
 			if p.ID != "" && t.admits(p.ID) {
-				n.host.Peerstore().AddAddrs(p.ID, p.Addrs[:min(len(p.Addrs), wire.MaxAddrs)], peerstore.TempAddrTTL)
+				n.host.Peerstore().AddAddrs(p.ID, firstAddrs(p.Addrs), peerstore.TempAddrTTL)
 				t.suggest([]peer.ID{p.ID})
 			}
 		case <-ctx.Done():

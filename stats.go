@@ -48,7 +48,10 @@ type TopicStats struct {
 type counters struct {
 	duplicates atomic.Uint64 // of the topics that have ended
 	scrubbed   atomic.Uint64
-	ends       StreamEnds // guarded by the node's lock
+
+	// The node's lock guards the rest.
+	ends            StreamEnds
+	shownDuplicates uint64 // the most that Stats has returned
 }
 
 func (c *counters) streamEnded(cause error) {
@@ -85,6 +88,9 @@ func (n *Node) Stats() Stats {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	stats.StreamsEnded = n.counters.ends
+	// The sum misses a topic that ended while it was taken, and a counter must not dip.
+	stats.Duplicates = max(stats.Duplicates, n.counters.shownDuplicates)
+	n.counters.shownDuplicates = stats.Duplicates
 	return stats
 }
 
