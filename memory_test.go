@@ -1,0 +1,112 @@
+package gossip_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
+)
+
+func heldBy(n *testutil.Node) int64 {
+	stats := n.Stats()
+	return stats.HistoryBytes + stats.QueuedBytes
+}
+
+func TestMemoryLimitHoldsWith500BusyTopicsAndAQuietOneLosesNothing(t *testing.T) {
+	const limit, topics = 16 << 20, 500
+	for name, load := range map[string]struct{ count, size int }{
+		"small messages": {64, 2 << 10},
+		// One of these in each topic is already four times the limit.
+		"large messages": {1, 128 << 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			over(t, func(t *testing.T, transport testutil.Transport) {
+				net := patientNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(limit)))
+				quietOut, quietIn := linkedPair(t, net)
+				var outs, ins []*member // Nobody reads their subscriptions until the end.
+				for i := range topics {
+					outs = append(outs, joinTopic(t, quietOut.Node, fmt.Sprint(i), gossip.WithPatience(0)))
+					ins = append(ins, joinTopic(t, quietIn.Node, fmt.Sprint(i), via(quietOut.Node)))
+				}
+				awaitNeighbors(t, 1, outs...)
+				quietOut.publish(t, 10, 100)
+				heap, ctx := reachableHeap(), within(t, 5*time.Minute)
+
+				var publishers errgroup.Group
+				publishers.SetLimit(8)
+				for _, out := range outs {
+					publishers.Go(func() error {
+						if err := out.send(ctx, load.count, load.size); err != nil {
+							return err
+						}
+						if out, in := heldBy(quietOut.Node), heldBy(quietIn.Node); max(out, in) > limit {
+							return fmt.Errorf("the publisher holds %d bytes and the reader %d", out, in)
+						}
+						return out.topic.Flush(ctx)
+					})
+				}
+				must(t, publishers.Wait())
+				if grown := reachableHeap() - heap; grown > 2*limit*5/4 {
+					t.Errorf("two nodes with a limit of %d bytes each have grown by %d", limit, grown)
+				}
+
+				quietOut.publish(t, 10, 100)
+				quietIn.expectAll(t, quietOut)
+				for i, in := range ins {
+					must(t, in.hear(ctx, quietOut.ID(), outs[i].sent))
+				}
+			}, testutil.TCP)
+		})
+	}
+}
+
+func TestTopicGetsItsHistoryBackWhenMemoryIsNoLongerShort(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(4<<20)))
+		a, b := linkedPair(t, net, gossip.WithPatience(0))
+		var crowd []*member
+		for i := range 20 {
+			crowd = append(crowd, joinTopic(t, b.Node, fmt.Sprint(i), gossip.WithPatience(0)))
+			crowd[i].publish(t, 40, 10<<10) // They have no neighbour, and so cannot be confirmed.
+			time.Sleep(15 * time.Second)
+			if held := heldBy(b.Node); held > 4<<20 {
+				t.Fatalf("%d topics without a neighbour hold %d bytes", i+1, held)
+			}
+		}
+		for _, m := range crowd {
+			if err := m.topic.Leave(soon(t)); undelivered(err) != 40 {
+				t.Errorf("Leave returned %v, want every message reported", err)
+			}
+		}
+		a.publish(t, 200, 10<<10)
+		must(t, a.topic.Flush(soon(t)))
+		b.expectAll(t, a)
+	})
+}
+
+func TestBusyTopicCannotStarveAQuietOneOfTheLink(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		quietOut, quietIn := linkedPair(t, net)
+		busyOut, busyIn := joinTopic(t, quietOut.Node, "busy", gossip.WithPatience(0)), joinTopic(t, quietIn.Node, "busy")
+		awaitNeighbors(t, 1, busyOut, busyIn)
+		net.Link(quietOut.ID(), quietIn.ID()).Slow(1 << 20)
+
+		busyOut.publish(t, 400, 32<<10) // This is 12 s of the link.
+		for _, size := range []int{100, 100 << 10} {
+			time.Sleep(time.Second)
+			before := time.Now()
+			quietOut.publish(t, 1, size)
+			if quietIn.expectAll(t, quietOut); time.Since(before) > 3*time.Second {
+				t.Errorf("a message of %d bytes took %v", size, time.Since(before))
+			}
+		}
+		if got := busyIn.Stats().PerTopic["busy"].Delivered; got == 0 || got == 400 {
+			t.Errorf("the busy topic was not competing: %d delivered", got)
+		}
+	})
+}
