@@ -64,7 +64,7 @@ func (r *frameReader) init(raw network.Stream, dog *watchdog, limit int) {
 func (r *frameReader) next(limit int) (topic string, m wire.Message, err error) {
 	size, err := r.frames.NextMsgLen()
 	switch {
-	case err == io.EOF: //nolint:errorlint // A dead yamux connection wraps EOF too.
+	case err == io.EOF: // A dead yamux connection wraps EOF too.
 		return "", nil, errPeerClosed
 	case err != nil:
 		return "", nil, r.explain(err)

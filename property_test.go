@@ -31,7 +31,7 @@ var planSteps = rapid.Custom(func(t *rapid.T) planStep {
 		Action: rapid.SampledFrom([]string{"publish", "join", "leave", "shutdown", "reset", "restart", "publish and leave"}).Draw(t, "action"),
 		Node:   rapid.IntRange(0, planNodes-1).Draw(t, "node"),
 		Other:  rapid.IntRange(0, planNodes).Draw(t, "other"),
-		Pause:  rapid.SampledFrom([]time.Duration{0, 5, 15, 40, 150, 4000}).Draw(t, "pause") * time.Millisecond,
+		Pause:  time.Duration(rapid.SampledFrom([]int{0, 5, 15, 40, 150, 4000}).Draw(t, "pause")) * time.Millisecond,
 	}
 })
 

@@ -200,10 +200,11 @@ func everyCall(ctx context.Context, m, other *member) (refused map[string]func()
 				return err
 			},
 			"Next": func() error {
-				for range m.sub.Events(ctx) {
+				for {
+					if _, err := m.sub.Next(ctx); err != nil {
+						return err
+					}
 				}
-				_, err := m.sub.Next(ctx)
-				return err
 			},
 		}, []func(){
 			func() { m.Stats(); m.topic.Neighbors(); _ = m.topic.String() },

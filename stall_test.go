@@ -57,7 +57,7 @@ func TestPeerThatTalksAndNeverReadsGoesDownAsStalled(t *testing.T) {
 		if took := time.Since(start); (took - 6*defaultPeerTimeout).Abs() > time.Second {
 			t.Errorf("the neighbour went down after %v", took)
 		}
-		<-talker
+		expectErrorText(t, <-talker, "reset")
 	})
 }
 
