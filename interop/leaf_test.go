@@ -288,13 +288,13 @@ func TestNodeThatPublishesAndExitsLosesNothingToALeaf(t *testing.T) {
 func TestLeafThatLeavesFirstTakesInWhatWasPublished(t *testing.T) {
 	forEachTransport(t, func(t *testing.T, l *leaf, hosts *testutil.Network) {
 		m := newMember(t, hosts.AddNode())
+		texts := numbered(64, 64<<10)
+		m.publish(texts...) // they wait for the first neighbour
 		l.join(m)
-		l.expect("up")
-		texts := numbered(64, 32<<10)
-		m.publish(texts...)
 		l.exit()
 
 		check(t, m.topic.Flush(m.context()))
+		l.expect("up")
 		l.expectMessages(m.ID(), texts...)
 		l.expectEnd("left")
 		l.expectLeft(0)
