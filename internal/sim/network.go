@@ -58,22 +58,23 @@ func (w *world) latency(a, b *node) time.Duration {
 func muted(a, b *node) bool { return a.side != b.side || a.state == silent || b.state == silent }
 
 func (n *node) endTo(p peer.ID) *end {
-	for _, e := range n.ends {
-		if e.far.node.ID == p {
-			return e
-		}
+	if i := slices.Index(n.peers, p); i >= 0 {
+		return n.ends[i]
 	}
 	return nil
 }
 
 func (e *end) attach() {
 	e.state = attached
-	e.node.ends = append(e.node.ends, e)
+	n := e.node
+	n.ends, n.peers = append(n.ends, e), append(n.peers, e.far.node.ID)
 }
 
 func (e *end) detach() {
 	e.state = detached
-	e.node.ends = slices.DeleteFunc(e.node.ends, func(other *end) bool { return other == e })
+	if n, i := e.node, slices.Index(e.node.ends, e); i >= 0 {
+		n.ends, n.peers = slices.Delete(n.ends, i, i+1), slices.Delete(n.peers, i, i+1)
+	}
 }
 
 // streamTo returns our end of the stream with p, which it dials if need be.

@@ -45,6 +45,7 @@ type node struct {
 	picky   bool // its validator rejects some payloads
 
 	ends       []*end
+	peers      []peer.ID // at the far side of each end
 	uplinkFree instant
 	neighbors  []peer.ID // by the Up and Down calls
 	wakeAt     instant   // of the earliest timer event on the agenda, or 0
@@ -55,7 +56,7 @@ type node struct {
 func (w *world) start(address int, contacts ...*node) *node {
 	n := &node{
 		w: w, serial: len(w.nodes), address: address, joined: w.now, picky: w.rand.Float64() < w.picky,
-		Contact: wire.Contact{ID: nameOf(address), Record: &wire.Record{Seq: uint64(len(w.nodes))}},
+		Contact: wire.Contact{ID: w.nameOf(address), Record: &wire.Record{Seq: uint64(len(w.nodes))}},
 	}
 	if old := w.current[n.ID]; old != nil {
 		n.side = old.side

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -24,6 +25,7 @@ type world struct {
 
 	nodes      []*node // all that ever ran
 	current    map[peer.ID]*node
+	names      strings.Builder
 	publishers []*node
 	picky      float64 // the share of nodes that reject some payloads
 
@@ -47,7 +49,16 @@ func newWorld(ctx context.Context, cfg Config) *world {
 	}
 }
 
-func nameOf(address int) peer.ID { return peer.ID("n" + strconv.Itoa(address)) }
+// nameOf cuts IDs from one string. Comparing them is much of a large run's
+// work, and so they stay in the processor's cache.
+func (w *world) nameOf(address int) peer.ID {
+	if w.names.Cap() == 0 {
+		w.names.Grow(8 * w.cfg.Nodes)
+	}
+	start := w.names.Len()
+	w.names.WriteString("n" + strconv.Itoa(address))
+	return peer.ID(w.names.String()[start:])
+}
 
 func (w *world) time() time.Time { return origin.Add(w.now) }
 
