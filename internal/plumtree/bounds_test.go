@@ -108,6 +108,20 @@ func TestStuckValidatorHoldsBoundedBytes(t *testing.T) {
 	}
 }
 
+func TestCrowdedTreeParksOneBatchForEachNeighborAndAsksAgain(t *testing.T) {
+	s := newScript(t, validating, "a", "liar")
+	s.SetCrowded(true)
+	s.hear("liar", wire.Data{Batch: s.message(invented(1), 2, plain), Start: wire.Start{Seq: 1}})
+	s.dataFrom("a", 1, 2)
+	if got, want := s.Parked(), s.message(pub, 1, plain).Cost(); got != want {
+		t.Fatalf("%d bytes are parked, want %d", got, want)
+	}
+	s.validate(true)
+	if s.pass(2 * rtt); s.tally("a: graft 1 resend") != 1 {
+		t.Fatal("the batch that had no room was not asked for again")
+	}
+}
+
 func TestHistoryKeepsToItsCapacity(t *testing.T) {
 	s := newScript(t, func(c *Config) { c.HistoryBytes = 10_000 }, "a")
 	for seq := range uint64(100) {

@@ -130,6 +130,13 @@ func (t *Tree) parkLimit() int { return min(maxWindow, t.capacity/8) }
 
 func (t *Tree) largestBatch() int { return max(t.cfg.MaxMessageSize, batch.MaxBytes) }
 
+// Parked returns the bytes that wait for a hole to fill, or for the validator.
+func (t *Tree) Parked() int { return t.parked }
+
+// SetCrowded says that too much waits in all of the node's topics together.
+// Then a batch may wait only for the validator, and only one for each neighbour.
+func (t *Tree) SetCrowded(crowded bool) { t.crowded = crowded }
+
 // hasRoomFor favours the batch that a source waits for, which frees the others.
 func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 	limit := t.parkLimit()
@@ -139,6 +146,9 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 		}
 	} else if !t.cfg.Validate && !b.Lacks(t.cfg.MaxMessageSize) {
 		return true // It will not wait at all.
+	}
+	if t.crowded {
+		return l.parked == 0 && b.First == s.got+1 && !b.Lacks(t.cfg.MaxMessageSize) && t.hasRoomForOneMore()
 	}
 	if len(s.checking) == 0 && (len(s.ahead) == 0 || b.First < s.ahead[0].Batch.First) {
 		limit = 2 * (limit + t.largestBatch())

@@ -87,7 +87,8 @@ type Tree struct {
 	emptied  int                 // entries of forgotten sources, since the history was last swept
 	held     int                 // bytes in the history, with our unconfirmed batches
 	parked   int                 // bytes that wait for a hole to fill, or for the validator
-	capacity int                 // HistoryBytes, or less while memory is short
+	crowded  bool
+	capacity int // HistoryBytes, or less while memory is short
 
 	unreported   []*source // those with a Have or Confirm due at reportAt
 	horizonMoved bool
