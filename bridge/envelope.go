@@ -128,6 +128,9 @@ func (e *envelope) verify() error {
 	return nil
 }
 
+// sequence returns the sequence number of a verified message.
+func (e *envelope) sequence() uint64 { return binary.BigEndian.Uint64(e.seqno) }
+
 // id stands for pubsub's default message ID, the author and sequence number.
 func (e *envelope) id() messageID {
 	h := sha256.New()

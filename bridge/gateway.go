@@ -45,7 +45,8 @@ type Gateway struct {
 
 // NewGateway starts a gateway for topics, which must share a host. It takes
 // over the handles and leaves them when it ends, so an application that also
-// publishes or reads should join again for a handle of its own.
+// publishes or reads should join again for a handle of its own. After an error,
+// the handles are still the caller's to leave.
 //
 // A host has room for one floodsub handler. NewGateway fails if it already runs
 // another gateway, or go-libp2p-pubsub.
@@ -94,7 +95,10 @@ func (g *Gateway) configure(topics []*Topic, opts []Option) error {
 		}
 		g.topics[t.name] = t
 	}
-	for _, opt := range opts {
+	for i, opt := range opts {
+		if opt == nil {
+			return fmt.Errorf("option %d is nil", i+1)
+		}
 		if err := opt(&g.config); err != nil {
 			return err
 		}
@@ -274,7 +278,7 @@ func (g *Gateway) flood(e *envelope, encoded []byte, source peer.ID) (subscribed
 		}
 		subscribed++
 		if id != source && id != author {
-			l.enqueue(author, frame)
+			l.enqueue(author, e.sequence(), frame)
 		}
 	}
 	return subscribed

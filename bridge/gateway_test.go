@@ -272,5 +272,7 @@ func TestNewGatewayNamesWhatIsWrong(t *testing.T) {
 		}
 		_, err := bridge.NewGateway([]*bridge.Topic{a.topic}, bridge.WithPace(-1))
 		expectError(t, err, "WithPace")
+		_, err = bridge.NewGateway([]*bridge.Topic{a.topic}, nil)
+		expectError(t, err, "option 1 is nil")
 	})
 }

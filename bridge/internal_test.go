@@ -17,12 +17,12 @@ func TestQueueIsBoundedWhoeverFillsIt(t *testing.T) {
 	for size, want := range map[int]int{1: maxQueueLength, maxRPCSize: maxQueueBytes / maxRPCSize} {
 		q, frame := pacedQueue{pace: DefaultPace}, make([]byte, size)
 		for i := range 2 * maxQueueLength {
-			q.push(peer.ID(fmt.Sprint(i)), frame)
+			q.push(peer.ID(fmt.Sprint(i)), 1, frame)
 		}
 		if got := q.scrub(); got != want {
 			t.Errorf("it took %d frames of %d bytes, want %d", got, size, want)
 		}
-		if !q.push("anyone", frame) {
+		if !q.push("anyone", 1, frame) {
 			t.Error("it has no room after a scrub")
 		}
 	}
@@ -36,11 +36,11 @@ func TestQueuePacesAcrossAnEmptySpellAndThenForgetsTheAuthor(t *testing.T) {
 			t.Fatalf("at %v: got %q and a wait of %v, want %q and %v", at, got, wait, want, wantWait)
 		}
 	}
-	q.push("a", []byte("first"))
+	q.push("a", 1, []byte("first"))
 	expect(0, "first", 0)
 	expect(time.Second/4, "", 0)
-	q.push("a", []byte("second"))
-	q.push("a", []byte("third"))
+	q.push("a", 2, []byte("second"))
+	q.push("a", 3, []byte("third"))
 	expect(time.Second/4, "", 3*time.Second/4)
 	// A writer that was held up earns no burst.
 	expect(time.Minute, "second", 0)

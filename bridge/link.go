@@ -70,8 +70,8 @@ func (g *Gateway) removeLink(l *link) {
 }
 
 // enqueue never waits. The caller holds the gateway's mutex.
-func (l *link) enqueue(author peer.ID, frame []byte) {
-	if tally := &l.gateway.tally; !l.queue.push(author, frame) {
+func (l *link) enqueue(author peer.ID, seqno uint64, frame []byte) {
+	if tally := &l.gateway.tally; !l.queue.push(author, seqno, frame) {
 		tally.add(&tally.Dropped.Overflowed, 1)
 		return
 	}

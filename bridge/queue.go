@@ -1,6 +1,8 @@
 package bridge
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -21,10 +23,15 @@ const (
 // Every author in backlog is in exactly one of ready and resting.
 type pacedQueue struct {
 	pace          time.Duration
-	backlog       map[peer.ID][][]byte
+	backlog       map[peer.ID][]waiting
 	ready         []peer.ID // these have frames
 	resting       []rest    // in the order in which they wake
 	length, bytes int
+}
+
+type waiting struct {
+	seqno uint64
+	frame []byte
 }
 
 type rest struct {
@@ -32,8 +39,10 @@ type rest struct {
 	until  time.Time
 }
 
-// push reports whether there was room for the frame.
-func (q *pacedQueue) push(author peer.ID, frame []byte) bool {
+// push reports whether there was room for the frame. An author's frames wait in
+// the order of their sequence numbers, whatever topic or path brought them,
+// because Kubo drops one that a higher number has overtaken.
+func (q *pacedQueue) push(author peer.ID, seqno uint64, frame []byte) bool {
 	frames, known := q.backlog[author]
 	if q.length == maxQueueLength || q.bytes+len(frame) > maxQueueBytes ||
 		time.Duration(len(frames))*q.pace >= maxPaceDelay {
@@ -43,9 +52,10 @@ func (q *pacedQueue) push(author peer.ID, frame []byte) bool {
 		q.ready = append(q.ready, author)
 	}
 	if q.backlog == nil {
-		q.backlog = make(map[peer.ID][][]byte)
+		q.backlog = make(map[peer.ID][]waiting)
 	}
-	q.backlog[author] = append(frames, frame)
+	i, _ := slices.BinarySearchFunc(frames, seqno, func(w waiting, seqno uint64) int { return cmp.Compare(w.seqno, seqno) })
+	q.backlog[author] = slices.Insert(frames, i, waiting{seqno, frame})
 	q.length++
 	q.bytes += len(frame)
 	return true
@@ -69,7 +79,7 @@ func (q *pacedQueue) pop(now time.Time) (frame []byte, wait time.Duration) {
 	}
 	author := shift(&q.ready)
 	frames := q.backlog[author]
-	frame = shift(&frames)
+	frame = shift(&frames).frame
 	q.backlog[author] = frames
 	q.resting = append(q.resting, rest{author, now.Add(q.pace)})
 	q.length--

@@ -8,6 +8,7 @@ import (
 )
 
 // Stats counts what a gateway has carried and dropped since it started.
+// Later versions may add fields, here and to [Drops].
 type Stats struct {
 	ToSwarm    uint64 // messages from pubsub that were published in the swarm
 	ToPubsub   uint64 // messages written to pubsub peers, once for each peer

@@ -2,10 +2,10 @@ package bridge
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -94,8 +94,8 @@ func unwrapped(carrier *gossip.Message, verified *envelope) *gossip.Message {
 		Topic:        string(verified.topic),
 		From:         peer.ID(verified.from),
 		ReceivedFrom: carrier.ReceivedFrom,
-		Seq:          binary.BigEndian.Uint64(verified.seqno),
+		Seq:          verified.sequence(),
 		Time:         carrier.Time,
-		Data:         verified.data,
+		Data:         slices.Clip(verified.data), // or an append would overwrite the envelope
 	}
 }

@@ -15,8 +15,11 @@ import (
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
 
-// namespace keeps envelopes away from the plain topic of the same name.
-const namespace = "/pubsub/"
+const (
+	// namespace keeps envelopes away from the plain topic of the same name.
+	namespace     = "/pubsub/"
+	maxNameLength = 255 - len(namespace)
+)
 
 // Topic is a handle on a bridged topic. Its methods are those of
 // [gossip.Topic], and are safe for concurrent use.
@@ -30,14 +33,17 @@ type Topic struct {
 }
 
 // Join joins the bridged form of a pubsub topic, which is the gossip topic
-// "/pubsub/" + topic. The node must be mounted on h, whose key signs what we
-// publish. A validator among the options is given envelopes: see [Unwrap].
+// "/pubsub/" + topic. A name is 1 to 247 bytes of UTF-8. The node must be mounted
+// on h, whose key signs what we publish. A validator among the options is given
+// envelopes: see [Unwrap].
 func Join(h host.Host, n *gossip.Node, topic string, opts ...gossip.TopicOption) (*Topic, error) {
 	switch {
 	case h == nil || n == nil:
 		return nil, errors.New("join a bridged topic: the host and the node must not be nil")
 	case topic == "":
 		return nil, errors.New("join a bridged topic: the name is empty")
+	case len(topic) > maxNameLength:
+		return nil, fmt.Errorf("join bridged topic %.32q...: the name is too long: %d bytes, the limit is %d", topic, len(topic), maxNameLength)
 	case !utf8.ValidString(topic):
 		return nil, fmt.Errorf("join bridged topic %q: pubsub needs a name in UTF-8", topic)
 	}

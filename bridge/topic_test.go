@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/bridge"
@@ -73,14 +74,50 @@ func TestSequenceNumbersRiseUnderConcurrentPublishing(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		var last uint64
-		for _, a := range p.await(writers * each) {
-			n := binary.BigEndian.Uint64(a.fields[seqno])
-			if n <= last {
-				t.Fatalf("sequence number %d follows %d", n, last)
-			}
-			last = n
+		expectRising(t, p.await(writers*each))
+	})
+}
+
+func expectRising(t *testing.T, arrivals []arrival) {
+	t.Helper()
+	var last uint64
+	for _, a := range arrivals {
+		n := binary.BigEndian.Uint64(a.fields[seqno])
+		if n <= last {
+			t.Fatalf("sequence number %d follows %d", n, last)
 		}
+		last = n
+	}
+}
+
+func TestBurstOfOneAuthorOnTwoTopicsLeavesInSequence(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		p := newFloodPeer(t, w.AddHost(), news, "sport")
+		keeper, m := w.member(), w.member()
+		kept := must(bridge.Join(keeper.Host, keeper.Node.Node, "sport"))(t)
+		sport := must(bridge.Join(m.Host, m.Node.Node, "sport"))(t)
+		g := must(bridge.NewGateway([]*bridge.Topic{keeper.topic, kept}, bridge.WithPeers(p.Info()), bridge.WithPace(time.Second)))(t)
+		defer g.Close()
+		check(t, sport.WaitNeighbors(t.Context(), 1))
+		awaitPeers(t, g, 1)
+
+		m.say("what follows waits for its turn")
+		p.await(1)
+		for _, text := range numbered(10) {
+			m.say(text)
+			check(t, sport.Publish(t.Context(), []byte(text)))
+		}
+		expectRising(t, p.await(21))
+	})
+}
+
+func TestAppendingToAPayloadHarmsNoOtherReader(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		m := w.member()
+		first, second := m.reader(), m.reader()
+		m.say("line")
+		_ = append(first.expect(m.ID(), "line").Data, '\n')
+		second.expect(m.ID(), "line")
 	})
 }
 
@@ -131,10 +168,11 @@ func TestEventsEndsQuietlyAfterLeaveAndLoudlyWithItsContext(t *testing.T) {
 func TestJoinNamesWhatIsWrong(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		n := w.AddNode()
-		for name, want := range map[string]string{"": "empty", "\xff": "UTF-8", strings.Repeat("x", 248): "255"} {
+		for name, want := range map[string]string{"": "empty", "\xff": "UTF-8", strings.Repeat("x", 248): "248 bytes, the limit is 247"} {
 			_, err := bridge.Join(n.Host, n.Node, name)
 			expectError(t, err, want)
 		}
+		check(t, must(bridge.Join(n.Host, n.Node, strings.Repeat("x", 247)))(t).Leave(t.Context()))
 		_, err := bridge.Join(nil, n.Node, news)
 		expectError(t, err, "nil")
 	})
