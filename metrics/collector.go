@@ -42,7 +42,10 @@ func WithTopicLabel(f func(topic string) string) Option {
 // registering it fails with an error that names the cause.
 func NewCollector(node *gossip.Node, opts ...Option) prometheus.Collector {
 	c := &collector{node: node, name: "default", topics: newTopicTotals()}
-	for _, opt := range opts {
+	for i, opt := range opts {
+		if opt == nil {
+			return invalid{fmt.Errorf("gossip metrics: option %d is nil", i+1)}
+		}
 		opt(c)
 	}
 	switch {

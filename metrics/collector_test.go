@@ -188,6 +188,7 @@ func TestBadInputFailsRegistrationWithItsCause(t *testing.T) {
 		"node is nil":       metrics.NewCollector(nil),
 		"WithMaxTopics(-1)": metrics.NewCollector(node, metrics.WithMaxTopics(-1)),
 		"WithTopicLabel":    metrics.NewCollector(node, metrics.WithTopicLabel(nil)),
+		"option 1 is nil":   metrics.NewCollector(node, nil),
 		"UTF-8":             metrics.NewCollector(node, metrics.WithName("\xff")),
 	} {
 		if err := prometheus.NewRegistry().Register(collector); err == nil || !strings.Contains(err.Error(), want) {
