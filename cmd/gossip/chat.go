@@ -73,7 +73,7 @@ func (c *chatCommand) run(force context.Context, cmd *cobra.Command, name string
 	closeEditor()
 	if room.editing && cmd.Context().Err() == nil {
 		// The editor took the first Ctrl-C as a key, so the next is the first signal.
-		force = cmd.Context()
+		return p.finish(cmd.Context())
 	}
 	return p.finish(force)
 }

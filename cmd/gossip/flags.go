@@ -39,21 +39,25 @@ func (f *nodeFlags) registerBridged(cmd *cobra.Command) {
 
 // topicArgs checks for a topic, and for nothing after it unless more is set.
 func (f *nodeFlags) topicArgs(more bool) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
+	return func(cmd *cobra.Command, args []string) error {
 		// The shell splits "--peer A, B", and B must not pass for a topic or a message.
-		dangling := slices.ContainsFunc(slices.Concat(f.peers, f.listen), func(list string) bool {
+		comma := slices.ContainsFunc(slices.Concat(f.peers, f.listen), func(list string) bool {
 			return strings.HasSuffix(list, ",")
 		})
 		for _, arg := range args {
-			if _, err := ma.NewMultiaddr(strings.TrimSuffix(arg, ",")); dangling && err == nil {
-				return fmt.Errorf("%q follows a comma and a space: put the list of addresses in quotes", arg)
+			first, _, _ := strings.Cut(strings.TrimPrefix(arg, ","), ",")
+			if _, err := ma.NewMultiaddr(first); err == nil && (comma || arg[0] == ',') {
+				return fmt.Errorf("a space has split %q from a list of addresses: put the list in quotes", arg)
 			}
+			comma = comma || arg == ","
 		}
 		switch {
 		case len(args) == 0 || args[0] == "":
 			return errors.New("a topic is required")
 		case len(args) > 1 && !more:
 			return fmt.Errorf("unexpected argument %q after the topic", args[1])
+		case f.keyFile == "" && cmd.Flags().Changed("key"): // as from an unset variable
+			return errors.New("--key has no file name")
 		}
 		return nil
 	}
@@ -79,6 +83,20 @@ func parseAddrs(flag string, lists []string) ([]ma.Multiaddr, error) {
 		}
 	}
 	return addrs, nil
+}
+
+// parseListen is parseAddrs for our own addresses, with their default.
+func parseListen(lists []string) ([]ma.Multiaddr, error) {
+	if len(lists) == 0 {
+		return defaultListenAddrs, nil
+	}
+	addrs, err := parseAddrs("--listen", lists)
+	for _, addr := range addrs {
+		if _, id := peer.SplitAddr(addr); id != "" {
+			return nil, usagef("--listen %s ends in /p2p/ID: drop that, or use --peer to join through it", addr)
+		}
+	}
+	return addrs, err
 }
 
 // parsePeers is parseAddrs for full addresses, which it groups by peer.

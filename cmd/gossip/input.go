@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 	"strings"
+	"sync/atomic"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
@@ -96,6 +97,20 @@ func lineItems(r io.Reader) iter.Seq[item] {
 			}
 		}
 	}
+}
+
+// lineWatcher notes whether what has been read stops in the middle of a line.
+type lineWatcher struct {
+	io.Reader
+	midLine atomic.Bool
+}
+
+func (w *lineWatcher) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	if n > 0 {
+		w.midLine.Store(p[n-1] != '\n')
+	}
+	return n, err
 }
 
 func trimLineEnding(line []byte) []byte {

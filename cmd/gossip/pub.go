@@ -38,14 +38,15 @@ says how many were not confirmed, and why.`,
 }
 
 func (c *pubCommand) run(force context.Context, cmd *cobra.Command, name string, messages []string) error {
-	items := lineItems(cmd.InOrStdin())
+	stdin := &lineWatcher{Reader: cmd.InOrStdin()}
+	items, midMessage := lineItems(stdin), stdin.midLine.Load
 	switch {
 	case c.wait <= 0:
 		return usagef("--wait %v is not positive", c.wait)
 	case c.raw && len(messages) > 0:
 		return usagef("--raw publishes stdin, so it takes no MESSAGE")
 	case c.raw:
-		items = rawItem(cmd.InOrStdin())
+		items, midMessage = rawItem(stdin), func() bool { return true }
 	case len(messages) > 0:
 		items = argumentItems(messages)
 	}
@@ -61,7 +62,7 @@ func (c *pubCommand) run(force context.Context, cmd *cobra.Command, name string,
 		s.console.printf("reading from the terminal; Ctrl-D ends the input")
 	}
 
-	p := &publisher{session: s, wait: c.wait}
+	p := &publisher{session: s, wait: c.wait, midMessage: midMessage}
 	p.consume(cmd.Context(), items)
 	return p.finish(force)
 }

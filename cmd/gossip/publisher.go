@@ -19,6 +19,8 @@ var errInterrupted = errors.New("interrupted")
 type publisher struct {
 	*session
 	wait time.Duration // for a neighbor; with zero, messages wait in the node instead
+	// midMessage, if set, reports whether input that has stalled owes the end of a message.
+	midMessage func() bool
 
 	total    uint64 // messages in the input so far
 	tooLarge uint64
@@ -109,6 +111,10 @@ func (p *publisher) abandon(input <-chan item, why error) {
 			p.total++
 			p.unsent++
 		case <-timeout:
+			if p.midMessage != nil && p.midMessage() {
+				p.total++
+				p.unsent++
+			}
 			p.unread = p.unsent > 0
 			return
 		}

@@ -66,12 +66,9 @@ func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
 	if err != nil {
 		return err
 	}
-	addrs, err := parseAddrs("--listen", flags.listen)
+	addrs, err := parseListen(flags.listen)
 	if err != nil {
 		return err
-	}
-	if len(addrs) == 0 {
-		addrs = defaultListenAddrs
 	}
 	key, err := loadKey(flags.keyFile)
 	if err != nil {
@@ -97,7 +94,7 @@ func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
 		}
 	}
 	if err := s.join(flags.bridged, append(opts, gossip.WithBootstrap(peers...))); err != nil {
-		return err
+		return usageError{err} // Join needs no network, so the name is at fault
 	}
 	printAddrs(s.console, s.host)
 	for _, p := range peers {
@@ -127,7 +124,7 @@ func (s *session) shutdown(force context.Context) error {
 
 // noteIfSlow says what we are doing, unless done is called soon.
 func (s *session) noteIfSlow(what string) (done func()) {
-	timer := time.AfterFunc(slowShutdown, func() { s.console.printf("%s; a second Ctrl-C gives up", what) })
+	timer := time.AfterFunc(slowShutdown, func() { s.console.printf("%s; Ctrl-C twice gives up", what) })
 	return func() { timer.Stop() }
 }
 

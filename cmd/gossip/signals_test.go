@@ -55,6 +55,19 @@ func TestSignalWithInputLeftIsAFailure(t *testing.T) {
 	pub.signal(os.Interrupt).exits(1, "2 of 2 messages not confirmed", "interrupted")
 }
 
+func TestSignalInTheMiddleOfAMessageIsAFailure(t *testing.T) {
+	sub := launch(t, "sub", "t")
+	lines, stdin := launchInteractive(t, "pub", "t", "--peer", sub.addr())
+	_, err := io.WriteString(stdin, "whole\nhalf a li")
+	noError(t, err)
+	sub.stdout.await(t, "whole")
+	lines.signal(syscall.SIGTERM).exits(1, "1 of 2 messages not confirmed", "interrupted")
+
+	raw, _ := launchInteractive(t, "pub", "t", "--raw", "--peer", sub.addr())
+	raw.addr()
+	raw.signal(syscall.SIGTERM).exits(1, "1 of 1 message not confirmed", "interrupted")
+}
+
 func TestSecondSignalForcesTheEndAndCountsTheLoss(t *testing.T) {
 	t.Parallel()
 	validating := make(chan struct{})
@@ -68,7 +81,7 @@ func TestSecondSignalForcesTheEndAndCountsTheLoss(t *testing.T) {
 	noError(t, err)
 	<-validating
 
-	pub.signal(os.Interrupt).stderr.await(t, "a second Ctrl-C")
+	pub.signal(os.Interrupt).stderr.await(t, "Ctrl-C twice")
 	pub.signal(os.Interrupt).exits(1, "1 of 1 message not confirmed", "interrupted twice")
 }
 
