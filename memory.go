@@ -17,6 +17,7 @@ const minLevel = 4 << 10
 type memory struct {
 	node   *Node
 	held   atomic.Int64 // by the topics
+	parked atomic.Int64 // the part of held that waits for a hole or a validator
 	queued atomic.Int64 // by the peers
 	level  atomic.Int64 // 0 for none
 	floor  atomic.Int64 // what the last reclaim could not free
@@ -26,8 +27,8 @@ type memory struct {
 
 // usage is a topic's part in the node's memory. The topic's lock guards it.
 type usage struct {
-	bytes, pinned int
-	level         int
+	bytes, pinned, parked int
+	level                 int
 }
 
 // A holder is a topic as a reclaim found it.
@@ -44,6 +45,9 @@ func (m *memory) short() bool {
 	limit := int64(m.node.cfg.memoryLimit)
 	return m.total() > max(limit-limit/8, m.floor.Load()+limit/32)
 }
+
+// crowded reports whether waiting batches, which no level can free, must be turned away.
+func (m *memory) crowded() bool { return m.parked.Load() > int64(m.node.cfg.memoryLimit/2) }
 
 // balance is called after each step, with no lock held.
 func (m *memory) balance() {
@@ -148,9 +152,10 @@ func (t *topicState) shedNewest() {
 // account brings the node's total up to date. The history and the subscriptions
 // each hold the latest of the same batches, so the largest stands for all.
 func (t *topicState) account() {
-	var bytes, pinned int
+	var bytes, pinned, parked int
 	if t.overlay != nil {
 		bytes, pinned = t.overlay.Tree.Bytes()
+		parked = t.overlay.Tree.Parked()
 	}
 	if t.neighbors == 0 {
 		pinned = 0
@@ -161,5 +166,8 @@ func (t *topicState) account() {
 	if bytes != t.usage.bytes {
 		t.node.memory.held.Add(int64(bytes - t.usage.bytes))
 	}
-	t.usage.bytes, t.usage.pinned = bytes, pinned
+	if parked != t.usage.parked {
+		t.node.memory.parked.Add(int64(parked - t.usage.parked))
+	}
+	t.usage.bytes, t.usage.pinned, t.usage.parked = bytes, pinned, parked
 }

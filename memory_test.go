@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
@@ -62,6 +63,28 @@ func TestMemoryLimitHoldsWith500BusyTopicsAndAQuietOneLosesNothing(t *testing.T)
 			}, testutil.TCP)
 		})
 	}
+}
+
+func TestMemoryLimitHoldsAgainstBatchesThatWaitInManyTopics(t *testing.T) {
+	over(t, func(t *testing.T, transport testutil.Transport) {
+		const limit = 16 << 20
+		net := patientNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(limit)))
+		victim, friend := linkedPair(t, net, gossip.WithValidator(refuseNothing))
+		r := rogueNeighbor(t, newScriptedPeer(t, net), victim.Node)
+		for i := range 40 {
+			name := fmt.Sprint(i)
+			joinTopic(t, victim.Node, name)
+			// It waits for a first message that never comes.
+			must(t, r.write(name, wire.Request{Link: 1}, wire.Data{Batch: r.Batch(name, 2, make([]byte, 1<<20)), Start: wire.Start{Seq: 1}}))
+		}
+		r.say()
+		if held := heldBy(victim.Node); held < limit/4 || held > limit {
+			t.Errorf("the victim holds %d bytes", held)
+		}
+		for range 5 {
+			stillTalk(t, victim, friend)
+		}
+	}, testutil.TCP)
 }
 
 func TestTopicGetsItsHistoryBackWhenMemoryIsNoLongerShort(t *testing.T) {

@@ -62,6 +62,7 @@ func (t *topicState) hear(s *stream, f func(now time.Time)) {
 		if old := t.ports[p.id]; old != nil && old != p {
 			t.losePeer(old)
 		}
+		t.overlay.Tree.SetCrowded(t.node.memory.crowded())
 		f(now)
 		t.sender = nil
 	})
