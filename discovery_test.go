@@ -189,17 +189,11 @@ func TestLeaveFinishesADiscoveryThatItsMessagesWaitFor(t *testing.T) {
 	})
 }
 
-func TestRepeatedAddPeersKeepsThePeersEarlierAddress(t *testing.T) {
+func TestRepeatedAddressDoesNotPushOutABootstrapPeersOthers(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)
-		wanted, seeker, other := net.AddNode(), join(t, net.AddNode()), net.AddHost()
-		net.Link(wanted.ID(), seeker.ID()).Cut()
-		must(t, seeker.topic.AddPeers(wanted.Info()))
-		for range 40 {
-			must(t, seeker.topic.AddPeers(peer.AddrInfo{ID: wanted.ID(), Addrs: other.Addrs()}))
-		}
-		time.Sleep(5 * time.Minute) // The host forgets what it was told to dial.
-		net.Heal()
-		awaitNeighbors(t, 1, join(t, wanted))
+		wanted := join(t, net.AddNode())
+		stale := peer.AddrInfo{ID: wanted.ID(), Addrs: net.AddHost().Addrs()}
+		awaitNeighbors(t, 1, join(t, net.AddNode(), via(wanted.Node), gossip.WithBootstrap(slices.Repeat([]peer.AddrInfo{stale}, 40)...)))
 	})
 }

@@ -38,8 +38,8 @@ func ExampleNode_Shutdown() {
 	go func() {
 		defer close(drained)
 		// The loop ends after Shutdown, once it has had every message that came.
-		for event := range sub.Events(context.Background()) {
-			if m, ok := event.(*gossip.Message); ok {
+		for event, err := range sub.Events(context.Background()) {
+			if m, ok := check(event, err).(*gossip.Message); ok {
 				fmt.Printf("%q\n", m.Data)
 			}
 		}
@@ -89,8 +89,8 @@ func Example_presence() {
 	go beat(check(bob.Join("room", gossip.WithBootstrap(*host.InfoFromHost(aliceHost)))), "bob")
 
 	lastSeen := make(map[peer.ID]time.Time)
-	for event := range check(room.Subscribe()).Events(ctx) {
-		m, ok := event.(*gossip.Message)
+	for event, err := range check(room.Subscribe()).Events(ctx) {
+		m, ok := check(event, err).(*gossip.Message)
 		switch {
 		case !ok:
 		case m.From != aliceHost.ID():
@@ -139,8 +139,8 @@ func ExampleGap() {
 	}
 
 	var replica state
-	for event := range sub.Events(ctx) {
-		switch e := event.(type) {
+	for event, err := range sub.Events(ctx) {
+		switch e := check(event, err).(type) {
 		case *gossip.Gap:
 			replica = original // A real reader asks e.From, by a protocol of its own.
 			fmt.Printf("%v, so resynced to %+v\n", e.Reason, replica)
