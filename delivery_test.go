@@ -36,14 +36,17 @@ func TestMessagePublishedRightAfterJoinArrives(t *testing.T) {
 func TestConnectedHostsFindEachOtherInAnyOrder(t *testing.T) {
 	// c connects; a and b mount on each host; A and B join. The two hosts are alike, so a comes first.
 	orders := []string{"caAbB", "cabAB", "cabBA", "acAbB", "acbAB", "acbBA", "aAcbB", "abcAB", "abcBA", "aAbcB", "abAcB", "abBcA", "aAbBc", "abABc", "abBAc"}
-	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		for _, order := range orders {
-			t.Run(order, func(t *testing.T) {
+	for _, order := range orders {
+		t.Run(order, func(t *testing.T) {
+			over(t, func(t *testing.T, tr testutil.Transport) {
 				net := testutil.NewNetwork(t, tr)
 				hosts := [2]*testutil.Host{net.AddHost(), net.AddHost()}
 				var nodes [2]*testutil.Node
 				var members [2]*member
 				for _, step := range order {
+					if tr == testutil.Simnet { // On loopback the steps race; here each has long settled.
+						time.Sleep(10 * time.Minute)
+					}
 					switch step {
 					case 'c':
 						hosts[0].Dial(hosts[1])
@@ -57,9 +60,9 @@ func TestConnectedHostsFindEachOtherInAnyOrder(t *testing.T) {
 				members[1].publish(t, 1, 8)
 				members[0].expectAll(t, members[1])
 				members[1].expectAll(t, members[0])
-			})
-		}
-	})
+			}, testutil.TCP, testutil.QUIC, testutil.Simnet)
+		})
+	}
 }
 
 func TestThirtyNodesJoiningAtOnceAllGetEverythingOnceAndInOrder(t *testing.T) {

@@ -29,4 +29,7 @@
 //
 // Every method is safe for concurrent use, and may be called from inside a read
 // loop or a receipt.
+//
+// Package bridge connects topics to libp2p pubsub, package metrics exports [Stats]
+// to Prometheus, and package testutil starts swarms of real hosts in a test.
 package gossip

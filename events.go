@@ -21,15 +21,16 @@ type Message struct {
 	// Epoch is drawn anew each time the publisher joins, and is never 0. Seq
 	// counts from 1 within it, and is 0 for a message sent with [ToNeighbors].
 	Epoch, Seq uint64
-	// Time is what the publisher's clock said. It is signed.
+	// Time is what the publisher's clock said when it signed the message's batch.
+	// The signature covers it.
 	Time time.Time
 	// Data is shared with other readers: do not modify it. It keeps its whole
 	// batch in memory, so copy a small payload that you keep for long.
 	Data []byte
 }
 
-// A Gap stands for Count consecutive messages of one publisher's epoch that the
-// subscription will not get.
+// A Gap stands for Count messages of one publisher's epoch that the subscription
+// will not get. It comes in their place, before that publisher's next message.
 //
 // Epoch is 0 for messages sent with [ToNeighbors]. From is empty too once a reader
 // has lagged behind more publishers than a topic keeps track of.
@@ -69,6 +70,7 @@ const (
 	GapRejected
 )
 
+// String returns "lagged", "expired" or "rejected".
 func (r GapReason) String() string { return reasonName(uint8(r), "lagged", "expired", "rejected") }
 
 // DownReason says why a neighbour went. Zero is no reason.
@@ -87,6 +89,7 @@ const (
 	DownBlocked
 )
 
+// String returns "left", "evicted", "failed", "stalled" or "blocked".
 func (r DownReason) String() string {
 	return reasonName(uint8(r), "left", "evicted", "failed", "stalled", "blocked")
 }

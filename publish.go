@@ -106,6 +106,9 @@ type run struct {
 // With no neighbour, the message waits for the first one, for up to the history's
 // age. Publish itself waits only while readers are behind (see [WithPatience]), or
 // while unconfirmed messages fill the history and a neighbour may yet take them.
+//
+// The error matches [ErrTooLarge], [ErrRejected], [ErrClosed] or ctx.Err() if that
+// is its cause, and [ErrUndelivered] for [ToNeighbors] with no neighbour.
 func (t *Topic) Publish(ctx context.Context, data []byte, opts ...PublishOption) error {
 	defer runtime.KeepAlive(t)
 	var cfg publishConfig

@@ -24,9 +24,10 @@ type Subscription struct {
 	buffer []Event
 }
 
-// Subscribe returns a new subscription. A handle's first one starts at Join, so
-// it misses nothing in between. Later ones start now, with a [NeighborUp] for
-// each present neighbour.
+// Subscribe returns a new subscription. A handle's first one starts at Join, and
+// until Subscribe it holds what the history does: anything older is a [GapLagged].
+// Later ones start now. Each gets a [NeighborUp] for the neighbours that the node
+// has when it starts.
 func (t *Topic) Subscribe() (*Subscription, error) {
 	h, state := t.h, t.h.topic
 	state.enter()

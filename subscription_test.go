@@ -1,6 +1,7 @@
 package gossip_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"runtime"
@@ -39,6 +40,38 @@ func TestFirstSubscriptionStartsAtJoinAndLaterOnesAtSubscribe(t *testing.T) {
 	})
 }
 
+func TestLateFirstSubscriptionIsToldWhatHasAgedOut(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		a := join(t, testutil.NewNetwork(t, tr).AddNode(), gossip.WithHistory(time.Minute, 1<<20))
+		late, err := a.Join(topicName)
+		must(t, err)
+		a.publish(t, 2, 8)
+		time.Sleep(2 * time.Minute)
+		a.publish(t, 1, 8)
+
+		sub, err := late.Subscribe()
+		must(t, err)
+		reader := &member{Node: a.Node, sub: sub}
+		if got := next[*gossip.Message](t, reader); got.Seq != 3 || reader.tally.gaps[gossip.GapLagged] != 2 {
+			t.Fatalf("got seq %d after gaps %v, want 3 after 2 lagged", got.Seq, reader.tally.gaps)
+		}
+	})
+}
+
+func TestAppendingToAPayloadSparesTheRestOfItsBatch(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a.publish(t, 100, 8)
+		for seq := 1; seq <= 100; seq++ {
+			got := next[*gossip.Message](t, b).Data
+			if !bytes.Equal(got, numbered(seq, 8)) {
+				t.Fatalf("message %d is %x", seq, got)
+			}
+			_ = append(got, "overwritten"...)
+		}
+	})
+}
+
 func TestCancelledNextConsumesNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
 		a := join(t, testutil.NewNetwork(t, tr).AddNode())
@@ -47,10 +80,14 @@ func TestCancelledNextConsumesNothing(t *testing.T) {
 		}
 		a.publish(t, 2, 8)
 		next[*gossip.Message](t, a)
+		yields := 0
 		for e, err := range a.sub.Events(within(t, 0)) {
-			if e != nil || !errors.Is(err, context.DeadlineExceeded) {
+			if yields++; e != nil || !errors.Is(err, context.DeadlineExceeded) {
 				t.Fatalf("with an ended context: %v, %v", e, err)
 			}
+		}
+		if yields != 1 {
+			t.Fatalf("Events yielded the context's error %d times", yields)
 		}
 		a.expectAll(t, a)
 	})
@@ -85,7 +122,10 @@ func TestReadersThatShareASubscriptionGetEachMessageOnce(t *testing.T) {
 		var wg sync.WaitGroup
 		for i := range seqs {
 			wg.Go(func() {
-				for e := range b.sub.Events(ctx) {
+				for e, err := range b.sub.Events(ctx) {
+					if err != nil {
+						t.Error(err)
+					}
 					if m, ok := e.(*gossip.Message); ok {
 						seqs[i] = append(seqs[i], m.Seq)
 					}

@@ -90,7 +90,8 @@ func (h *Host) Info() peer.AddrInfo {
 	return *host.InfoFromHost(h)
 }
 
-// Dial connects to other directly, whatever back-off earlier failures have left.
+// Dial connects to other directly, whatever back-off earlier failures have left,
+// and ends the test if it cannot.
 func (h *Host) Dial(other *Host) {
 	t := h.end.network.t
 	t.Helper()
