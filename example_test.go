@@ -34,8 +34,8 @@ func Example() {
 		log.Fatal(err)
 	}
 
-	for event := range sub.Events(ctx) {
-		switch e := event.(type) {
+	for event, err := range sub.Events(ctx) {
+		switch e := check(event, err).(type) {
 		case *gossip.Message:
 			fmt.Printf("message %d: %s\n", e.Seq, e.Data)
 		case *gossip.Gap:

@@ -129,7 +129,7 @@ func makeVectors(t *testing.T) (vectors, []wire.Message) {
 	v := vectors{
 		About: "Test vectors of docs/wire.md. Bytes are hex. stream is one direction of a stream, in order, each frame with its " +
 			"length prefix, the topic that it concerns, and its fields in protobuf's JSON form; an encoder may order fields otherwise. " +
-			"Each of violations must reset a stream on which it is the first frame after the hellos.",
+			"Each of violations must make a member of its topic reset a stream on which it is the first frame after the hellos.",
 		Batches: []batchVector{three, direct, secp},
 	}
 
