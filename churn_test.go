@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
-	"runtime"
+	"runtime/pprof"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -27,8 +27,20 @@ type footprint struct {
 	queued, history                               int64
 }
 
+// goroutinesInBubble counts those of the test at rest, and none that the runtime or an earlier test runs.
+func goroutinesInBubble(t *testing.T) int {
+	synctest.Wait()
+	var stacks strings.Builder
+	must(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2))
+	count := strings.Count(stacks.String(), "synctest bubble")
+	if count == 0 {
+		t.Fatal("no stack names a bubble")
+	}
+	return count
+}
+
 func footprintOf(t *testing.T, residents []*member, everyone []peer.ID) (f footprint) {
-	f.goroutines = runtime.NumGoroutine()
+	f.goroutines = goroutinesInBubble(t)
 	for _, m := range residents {
 		// Unread events count as history.
 		if err := m.read(within(t, time.Second), func(gossip.Event) bool { return false }); !errors.Is(err, context.DeadlineExceeded) {
