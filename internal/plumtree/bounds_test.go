@@ -48,8 +48,21 @@ func TestInventedPublishersDisplaceOnlyTheIdle(t *testing.T) {
 			s.dataFrom("a", uint64(2+i/1000))
 		}
 	}
+	if n := len(s.bookmarks.byID); n > MaxSources {
+		t.Fatalf("%d bookmarks", n)
+	}
 	if s.Sources() > MaxSources+1 || s.history.Len() > 2*MaxSources+200 || s.Parent(pub) != "a" {
 		t.Fatalf("%d sources, %d entries, and the parent is %q", s.Sources(), s.history.Len(), s.Parent(pub))
+	}
+}
+
+func TestInventedScoutsLeaveBoundedState(t *testing.T) {
+	s := newScript(t, nil, "liar")
+	for i := range 3 * MaxSources {
+		s.hear("liar", wire.Scout{Header: &batch.Header{Source: invented(i), First: 1, Count: 1}})
+	}
+	if len(s.stuck) > 2*(MaxSources+2) {
+		t.Fatalf("%d sources wait for a repair", len(s.stuck))
 	}
 }
 
@@ -178,7 +191,7 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 		for range 60 {
 			p, source := rapid.SampledFrom(peers).Draw(rt, "peer"), rapid.SampledFrom([]batch.Source{pub, pub, pub, me}).Draw(rt, "source")
 			b := s.message(source, rapid.Uint64Range(1, 12).Draw(rt, "first"), plain)
-			switch rapid.IntRange(0, 13).Draw(rt, "step") {
+			switch rapid.IntRange(0, 15).Draw(rt, "step") {
 			case 0:
 				b = stripped(b)
 				fallthrough
@@ -214,6 +227,10 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 				if s.Room(s.clock, plain, false, false) {
 					s.publish(plain)
 				}
+			case 14:
+				s.SetCrowded(yes())
+			case 15:
+				s.pass(historyAge + watermarkLife)
 			}
 		}
 		for range 3 {

@@ -121,8 +121,11 @@ func (t *Tree) onDirect(l *link, b *batch.Batch) {
 		t.acceptDirect(l, b)
 		return
 	}
+	if len(in.checking) > 0 && t.crowded {
+		return // It is refused in its turn.
+	}
 	if len(in.checking) == 0 && !t.hasRoomForOneMore() {
-		t.confirmDirect(l, b, addSpan(nil, in.done+1, b.Last()))
+		t.refuseDirect(l, b.Source)
 		return
 	}
 	j := &Job{Batch: b, Via: l.peer, link: l, charged: b.Cost()}
@@ -145,15 +148,22 @@ func (t *Tree) directValidated(j *Job) {
 	t.acceptDirect(l, j.Batch)
 	if len(in.checking) > 0 {
 		t.env.Validate(in.checking[0])
+	} else if in.done < in.got {
+		t.refuseDirect(l, j.Batch.Source)
 	}
 }
 
 func (t *Tree) acceptDirect(l *link, b *batch.Batch) {
 	t.env.Deliver(Delivery{Batch: b, Via: l.peer})
-	t.confirmDirect(l, b, addRefusals(nil, l.direct.done, b))
+	t.confirmDirect(l, b.Source, b.Last(), addRefusals(nil, l.direct.done, b))
 }
 
-func (t *Tree) confirmDirect(l *link, b *batch.Batch, refused []wire.Span) {
-	l.direct.done = b.Last()
-	t.env.Send(l.peer, wire.Confirm{Source: b.Source, Watermark: b.Last(), Refused: refused, Direct: true})
+// refuseDirect answers all the batches of l that have no answer yet.
+func (t *Tree) refuseDirect(l *link, from batch.Source) {
+	t.confirmDirect(l, from, l.direct.got, addSpan(nil, l.direct.done+1, l.direct.got))
+}
+
+func (t *Tree) confirmDirect(l *link, from batch.Source, last uint64, refused []wire.Span) {
+	l.direct.done = last
+	t.env.Send(l.peer, wire.Confirm{Source: from, Watermark: last, Refused: refused, Direct: true})
 }

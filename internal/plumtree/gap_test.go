@@ -136,3 +136,30 @@ func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
 	s.hear("a", old)
 	s.expect()
 }
+
+func TestSourceThatReturnsAfterLongSilenceResumesWithExactGap(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.pass(24 * time.Hour)
+	s.taken()
+	s.haveFrom("a", 9, 9)
+	s.hear("a", wire.Data{Batch: s.message(pub, 9, plain), Start: wire.Start{Seq: 9}, Skipped: true})
+	s.expect("a: graft 1", "lost 7", "deliver 9")
+}
+
+func TestReplayAfterLongSilenceIsNoDuplicate(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.pass(24 * time.Hour)
+	s.taken()
+	s.dataFrom("a", 1, 2)
+	s.expect("deliver 2")
+}
+
+func TestScoutRenewsGraftThatParentMayHaveForgotten(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.pass(watermarkLife) // A parent with a shorter history has dropped its edges by now.
+	s.scoutFrom("a", 2)
+	s.expect("a: graft 1")
+}

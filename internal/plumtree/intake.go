@@ -20,6 +20,7 @@ type Job struct {
 	source  *source // nil for a direct batch
 	link    *link   // whose quota it takes
 	charged int
+	inLine  bool // it counts in link.checking
 	born    instant
 	arrived instant
 	lost    uint64        // messages given up on just before it
@@ -46,7 +47,13 @@ func (t *Tree) onData(l *link, m wire.Data) {
 	t.noteStart(s, m.Start, &b.Header, born)
 	firstSight := m.Scouted && t.sight(s, &b.Header)
 
+	if m.Skipped && !e.dropped { // This holds even if we have no room for b.
+		e.low = max(e.low, b.First)
+	}
 	twin := s.twin(b)
+	// A crowded Tree cannot keep such a batch while it asks around for a better
+	// one. It drops it, and takes it when it has had to ask for it again.
+	balks := t.crowded && !e.dropped && t.fallsShort(s, e, b)
 	switch {
 	case b.First <= s.got || twin != nil:
 		t.counters.Duplicates += payloads
@@ -57,8 +64,13 @@ func (t *Tree) onData(l *link, m wire.Data) {
 		} else if e.feeds && s.parent != nil && s.parent != l && !m.Repair && !m.Scouted {
 			t.prune(s, l)
 		}
+	case balks && e.balked && (!t.cfg.Validate || t.hasRoomInCrowd(l)):
+		s.insert(t.park(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: t.now}))
+		t.takeNext(s)
 	case !t.hasRoomFor(s, l, b):
-		e.dropped = true
+		if e.dropped = true; balks {
+			e.balked, s.balked = true, true
+		}
 		t.prune(s, l)
 	default:
 		if m.Repair {
@@ -69,7 +81,7 @@ func (t *Tree) onData(l *link, m wire.Data) {
 		}
 		s.insert(t.park(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: t.now}))
 	}
-	if !e.dropped && (m.Skipped || b.First <= max(e.low, s.got+1)) {
+	if !e.dropped && b.First <= max(e.low, s.got+1) {
 		e.low = max(e.low, b.Last()+1)
 	}
 	t.advance(s)
@@ -78,6 +90,17 @@ func (t *Tree) onData(l *link, m wire.Data) {
 		t.spread(s, &b.Header)
 	}
 	t.repair(s)
+}
+
+// fallsShort reports whether b is the best that its sender has for the hole of s, and leaves some of it open.
+func (t *Tree) fallsShort(s *source, e *edge, b *batch.Batch) bool {
+	if s.indexAhead(b.First) > 0 {
+		return false
+	}
+	if b.First == s.got+1 {
+		return b.Lacks(t.cfg.MaxMessageSize)
+	}
+	return b.First <= e.low
 }
 
 // noteStart takes a neighbour's word for where our share of a new source begins.
@@ -134,7 +157,8 @@ func (t *Tree) largestBatch() int { return max(t.cfg.MaxMessageSize, batch.MaxBy
 func (t *Tree) Parked() int { return t.parked }
 
 // SetCrowded says that too much waits in all of the node's topics together.
-// Then a batch may wait only for the validator, and only one for each neighbour.
+// Then a batch may wait only for the validator, and only one for each neighbour,
+// besides one direct batch.
 func (t *Tree) SetCrowded(crowded bool) { t.crowded = crowded }
 
 // hasRoomFor favours the batch that a source waits for, which frees the others.
@@ -148,7 +172,7 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 		return true // It will not wait at all.
 	}
 	if t.crowded {
-		return l.parked == 0 && b.First == s.got+1 && !b.Lacks(t.cfg.MaxMessageSize) && t.hasRoomForOneMore()
+		return b.First == s.got+1 && !b.Lacks(t.cfg.MaxMessageSize) && t.hasRoomInCrowd(l)
 	}
 	if len(s.checking) == 0 && (len(s.ahead) == 0 || b.First < s.ahead[0].Batch.First) {
 		limit = 2 * (limit + t.largestBatch())
@@ -158,6 +182,9 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 	}
 	return l.parked <= limit && t.parked <= 4*limit
 }
+
+// hasRoomInCrowd ignores what l has parked behind holes, or it could never fill them.
+func (t *Tree) hasRoomInCrowd(l *link) bool { return l.checking == 0 && t.hasRoomForOneMore() }
 
 // hasRoomForOneMore is the bound on all that waits, whoever sent it.
 func (t *Tree) hasRoomForOneMore() bool { return t.parked <= 10*(t.parkLimit()+t.largestBatch()) }
@@ -191,6 +218,10 @@ func (t *Tree) unpark(j *Job) {
 		j.link.parked -= j.charged
 		t.parked -= j.charged
 		j.charged = 0
+	}
+	if j.inLine {
+		j.link.checking--
+		j.inLine = false
 	}
 }
 
@@ -238,9 +269,18 @@ func (s *source) begin() {
 func (t *Tree) check(s *source, j *Job, last uint64) {
 	s.begin()
 	s.got, s.waiting = last, false
+	if s.balked {
+		s.balked = false
+		for i := range s.edges {
+			s.edges[i].balked = false
+		}
+	}
 	if len(s.checking) == 0 && (!t.cfg.Validate || j.Batch == nil) {
 		t.accept(s, j)
 		return
+	}
+	if j.inLine = j.link != nil; j.inLine {
+		j.link.checking++
 	}
 	s.checking = append(s.checking, j)
 	s.checkingBytes += j.charged

@@ -27,9 +27,10 @@ type link struct {
 	credit      int                  // bytes that it may ask for a second time
 	pausedUntil instant              // while it has asked for more; 0 otherwise
 
-	dataAt  instant // when it last sent a batch
-	parked  int
-	rumours int
+	dataAt   instant // when it last sent a batch
+	parked   int
+	checking int // its batches that are in line for the validator, direct ones apart
+	rumours  int
 
 	confirmed uint64      // of our own messages
 	refused   []wire.Span // exceptions to confirmed

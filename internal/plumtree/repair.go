@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"slices"
 	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
@@ -62,7 +63,7 @@ func (t *Tree) race(s *source, l *link, m wire.Have) {
 	if e.wins++; lead < betterBy {
 		e.wins = 0
 	}
-	if e.wins == betterTimes {
+	if e.wins == betterTimes && !e.balked {
 		t.graft(s, l)
 	}
 }
@@ -95,6 +96,7 @@ type survey struct {
 	dataAt   instant // when one of those last sent us any batch
 	promised bool    // one of those has scouted what we wait for
 	hopeful  bool    // one says that it has some
+	untried  bool    // one of those has not balked
 	active   bool    // a feeder that says so is sending us batches
 	refusal  bool    // one has had them and cannot supply them
 	behind   bool    // one has not got that far yet
@@ -114,12 +116,12 @@ func (t *Tree) survey(s *source, end uint64, lately time.Duration) (v survey) {
 		case e.low > min(end, e.claim):
 			v.refusal = true
 		case e.feeds && !e.dropped:
-			v.hopeful = true
+			v.hopeful, v.untried = true, v.untried || !e.balked
 			v.active = v.active || t.now-l.dataAt < lately
 		case e.floor > end && s.top != nil && s.got < s.top.Last():
 			v.refusal = true
 		default:
-			v.hopeful = true
+			v.hopeful, v.untried = true, v.untried || !e.balked
 			if v.next == nil || t.preferable(s, l, v.next) {
 				v.next = l
 			}
@@ -128,8 +130,12 @@ func (t *Tree) survey(s *source, end uint64, lately time.Duration) (v survey) {
 	return v
 }
 
-// preferable ranks a neighbour that has a batch over one that expects it, then the nearer one.
+// preferable ranks a neighbour that has balked last. Otherwise one that has a
+// batch comes before one that expects it, and then the nearer one.
 func (t *Tree) preferable(s *source, a, b *link) bool {
+	if aBalked, bBalked := t.edge(s, a).balked, t.edge(s, b).balked; aBalked != bBalked {
+		return bBalked
+	}
 	if aHas, bHas := t.edge(s, a).has > s.got, t.edge(s, b).has > s.got; aHas != bHas {
 		return aHas
 	}
@@ -187,6 +193,13 @@ func (t *Tree) askNext(s *source, v survey, wait time.Duration) instant {
 			due = s.askedAt + wait
 		}
 	}
+	if t.edge(s, v.next).balked { // To ask it again is to give up, so the others get their time first.
+		grace := holeGrace + 2*t.longestRTT()
+		if v.untried {
+			grace = t.cfg.Timeout
+		}
+		due = max(due, s.waitingSince+grace)
+	}
 	if t.now < due {
 		return min(due, t.now+busyGraftWait) // by when a feeder may have fallen silent
 	}
@@ -239,6 +252,9 @@ func (t *Tree) giveUp(s *source) {
 
 func (t *Tree) repairBy(s *source, due instant) {
 	if !s.inStuck {
+		if len(t.stuck) > 2*len(t.sources) { // Most have been forgotten since.
+			t.stuck = slices.DeleteFunc(t.stuck, func(s *source) bool { return s.forgotten })
+		}
 		s.inStuck = true
 		t.stuck = append(t.stuck, s)
 	}

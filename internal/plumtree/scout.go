@@ -12,6 +12,9 @@ import (
 const (
 	// scoutAfter is the silence after which a publisher scouts again.
 	scoutAfter = time.Second
+	// graftLife is the age at which a scout renews a Graft. The parent may have
+	// forgotten the source before we did, and its children with it.
+	graftLife = time.Minute
 	// smallBody is the largest body that is flooded whole: it is not much
 	// larger than its header, and saves the round trip of a Graft.
 	smallBody = 128
@@ -57,6 +60,9 @@ func (t *Tree) sight(s *source, h *batch.Header) bool {
 
 // adopt makes l the only feeder of s.
 func (t *Tree) adopt(s *source, parent *link) {
+	if t.now-s.askedAt > graftLife {
+		t.edge(s, parent).feeds = false
+	}
 	t.graft(s, parent)
 	s.parent = parent
 	for l := range t.eachLink {

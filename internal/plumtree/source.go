@@ -53,6 +53,7 @@ type source struct {
 	sponsor   *link // the neighbour that a rumour is charged to
 	busy      busyness
 	waiting   bool
+	balked    bool // some edge is
 	inStuck   bool
 	inReports bool
 	forgotten bool
@@ -78,6 +79,7 @@ type edge struct {
 	child   bool  // we send it every batch
 	feeds   bool  // it sends us every batch
 	dropped bool  // we discarded something that it sent
+	balked  bool  // that was its best for our hole, and fell short
 	skipped bool  // we moved sent without sending
 	queued  bool  // the source is in the link's backlog
 }
@@ -148,7 +150,8 @@ func (t *Tree) startFor(s *source, l *link, scouted bool) wire.Start {
 func (t *Tree) rumour(id batch.Source, l *link) *source {
 	s := t.sources[id]
 	if s == nil && l.rumours < MaxRumours {
-		s = &source{id: id, sponsor: l}
+		reached := t.bookmarks.byID[id].reached
+		s = &source{id: id, sponsor: l, got: reached, mark: reached}
 		t.sources[id] = s
 		l.rumours++
 	}
@@ -175,6 +178,7 @@ func (t *Tree) witness(h *batch.Header) *source {
 		t.byIdle.MoveToBack(s.idle)
 		return s
 	}
+	t.bookmarks.resume(s)
 	s.idle = t.byIdle.PushBack(s)
 	if t.byIdle.Len() > MaxSources {
 		t.forget(t.longestIdle())
@@ -189,11 +193,14 @@ func (t *Tree) longestIdle() *source {
 	return nil
 }
 
-// forget drops a verified source. Without its watermark we would take its old
-// messages for new, so we stop wanting anything that old.
+// forget drops a verified source. Its bookmark may not last, and then we would
+// take its old messages for new, so we stop wanting anything that old.
 func (t *Tree) forget(s *source) {
 	if s.started && s.mark < s.top.Last() {
 		t.env.Lost(s.id, s.top.Last()-s.mark)
+	}
+	if s.started {
+		t.bookmarks.note(s)
 	}
 	t.evictAll(s)
 	// The validator's job stays charged until it comes back.

@@ -78,10 +78,11 @@ type Tree struct {
 	horizon  instant // we want what was published since
 	counters Counters
 
-	links    []*link // by slot, with nil for a free one
-	contacts int     // members that we know of besides
-	sources  map[batch.Source]*source
-	byIdle   list.List // the verified sources of others, longest idle first
+	links     []*link // by slot, with nil for a free one
+	contacts  int     // members that we know of besides
+	sources   map[batch.Source]*source
+	byIdle    list.List // the verified sources of others, longest idle first
+	bookmarks bookmarks
 
 	history  deque.Deque[*Entry] // what may be evicted, oldest first
 	emptied  int                 // entries of forgotten sources, since the history was last swept
@@ -139,7 +140,7 @@ func (t *Tree) Stale(m wire.Broadcast) bool {
 	switch m := m.(type) {
 	case wire.Data:
 		s := t.sources[m.Batch.Source]
-		return s != nil && !m.Batch.Direct && s.started && m.Batch.Last() <= s.got
+		return s != nil && s.top != nil && !m.Batch.Direct && s.started && m.Batch.Last() <= min(s.got, s.top.Last())
 	case wire.Scout:
 		s := t.sources[m.Header.Source]
 		return s != nil && s.top != nil && m.Header.Last() <= s.scouted

@@ -1,0 +1,80 @@
+package plumtree
+
+import (
+	"testing"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+func TestCrowdedTreeGetsPastWhatNobodyHasOnceAllAreAsked(t *testing.T) {
+	for name, c := range map[string]struct {
+		flawed func(*script) wire.Data
+		want   []string
+	}{
+		"stub": {
+			func(s *script) wire.Data { return wire.Data{Batch: stripped(s.message(pub, 2, plain))} },
+			[]string{"deliver 2 rejected"},
+		},
+		"expired": {
+			func(s *script) wire.Data { return wire.Data{Batch: s.message(pub, 4, plain), Skipped: true} },
+			[]string{"lost 2", "deliver 4"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t, nil, "a", "b")
+			s.follow("a")
+			s.SetCrowded(true)
+			s.haveFrom("b", 1, 4)
+			s.hear("a", c.flawed(s))
+			s.expect("a: prune", "b: graft 1")
+			s.hear("b", c.flawed(s))
+			s.pass(holeGrace + 2*rtt - 1)
+			s.expect("b: prune")
+			s.pass(repairStep)
+			s.expect("a: graft 1 resend")
+			if s.Parked() != 0 {
+				t.Fatalf("%d bytes are parked", s.Parked())
+			}
+			s.hear("a", c.flawed(s))
+			s.expect(c.want...)
+		})
+	}
+}
+
+func TestOneRelayCannotCensorCrowdedTree(t *testing.T) {
+	s := newScript(t, nil, "censor", "b")
+	s.follow("censor")
+	s.SetCrowded(true)
+	s.haveFrom("b", 1, 2)
+	for range 5 {
+		s.hear("censor", wire.Data{Batch: stripped(s.message(pub, 2, plain))})
+		s.pass(time.Second)
+	}
+	s.dataFrom("b", 2)
+	s.expect("censor: prune", "b: graft 1", "deliver 2")
+}
+
+func TestCrowdedTreeLetsNeighborFillTheHoleThatItsBatchesWaitFor(t *testing.T) {
+	s := newScript(t, validating, "a")
+	s.dataFrom("a", 1, 3)
+	s.validate(true)
+	s.SetCrowded(true)
+	if s.dataFrom("a", 2); len(s.jobs) != 1 {
+		t.Fatalf("the missing batch was turned away: %q", s.taken())
+	}
+}
+
+func TestCrowdedTreeKeepsOneDirectBatchAndRefusesTheRest(t *testing.T) {
+	s := newScript(t, validating, "a")
+	s.quiet = nil
+	s.SetCrowded(true)
+	for seq := range uint64(3) {
+		s.hear("a", s.direct("a", seq+1, plain))
+	}
+	if got, want := s.Parked(), s.jobs[0].Batch.Cost(); got != want {
+		t.Fatalf("%d bytes are parked, want %d", got, want)
+	}
+	s.validate(true)
+	s.expect("deliver 1", "a: confirm 1", "a: confirm 3 but [{2 3}]")
+}
