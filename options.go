@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -168,8 +167,15 @@ func WithBootstrap(peers ...peer.AddrInfo) TopicOption {
 }
 
 func checkPeers(peers []peer.AddrInfo) error {
-	if i := slices.IndexFunc(peers, func(p peer.AddrInfo) bool { return p.ID == "" }); i >= 0 {
-		return fmt.Errorf("peer %d has no ID", i+1)
+	for i, p := range peers {
+		if p.ID == "" {
+			return fmt.Errorf("peer %d has no ID", i+1)
+		}
+		// The text of an Ed25519 ID happens to be a well-formed multihash too.
+		_, notText := peer.Decode(string(p.ID))
+		if _, err := peer.IDFromBytes([]byte(p.ID)); err != nil || notText == nil {
+			return fmt.Errorf("peer %d has the malformed ID %.64q: parse text with peer.Decode, not with a cast", i+1, string(p.ID))
+		}
 	}
 	return nil
 }
@@ -232,9 +238,10 @@ func WithReplay(d time.Duration) TopicOption {
 }
 
 // WithPatience sets how long an unread message may hold [Topic.Publish] back, 2 s
-// by default. Publish waits while a window of our messages (8 MiB, less when many
-// publish or the history is small) is unread anywhere in the swarm, but no reader
-// can slow it below one window per d. Zero turns this off.
+// by default. Publish waits while a window of our messages is unread anywhere in
+// the swarm, but no reader can slow it below one full window per d. The window opens
+// from 256 KiB to 8 MiB as messages are confirmed, or to less when many publish or
+// the history is small. Zero turns this off.
 func WithPatience(d time.Duration) TopicOption {
 	return func(c *topicConfig) error {
 		if d < 0 {

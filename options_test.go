@@ -5,6 +5,8 @@ import (
 	"math"
 	"testing"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
@@ -38,4 +40,14 @@ func TestOptionsAtTheirExtremesWork(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPeerIDCastFromTextIsRefusedWithTheRemedy(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		m := join(t, testutil.NewNetwork(t, transport).AddNode())
+		cast := peer.AddrInfo{ID: peer.ID(m.ID().String())}
+		_, err := m.Join("sport", gossip.WithBootstrap(cast))
+		expectErrorText(t, err, "peer.Decode")
+		expectErrorText(t, m.topic.AddPeers(m.Info(), peer.AddrInfo{ID: "alice"}), "peer 2 has the malformed ID")
+	})
 }
