@@ -92,7 +92,7 @@ func TestShortLivedIdentitiesLeaveNothingBehind(t *testing.T) {
 			m.Kill()
 			time.Sleep(time.Second)
 		}
-		time.Sleep(70 * time.Minute) // A lost peer is retried for an hour.
+		time.Sleep(80 * time.Minute) // A lost peer is retried for an hour, and a publisher remembered a little longer.
 		must(t, expectEqual("footprint", footprintOf(t, residents, everyone), before))
 		heapAfter := retainedBy(residents)
 		t.Logf("after %d visitors the nodes retain %d bytes, and %d before", churnVisitors, heapAfter, heapBefore)
