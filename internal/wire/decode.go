@@ -22,8 +22,9 @@ const (
 
 // A Decoder decodes one direction of one stream. The zero value is ready.
 type Decoder struct {
-	names map[uint32]name
-	frame pb.Frame
+	names   map[uint32]name
+	records recordCache
+	frame   pb.Frame
 }
 
 // Decode returns the message of a frame, and its topic if it has one. It keeps
@@ -67,7 +68,7 @@ func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
 		if n.topic == "" {
 			return "", nil, errors.New("frame names no topic")
 		}
-		m = decodeOfTopic(f)
+		m = d.decodeOfTopic(f)
 	}
 	return n.topic, m, err
 }
@@ -153,7 +154,7 @@ func decodeSpans(bounds []uint64) (spans []Span, err error) {
 	return spans, nil
 }
 
-func decodeOfTopic(f *pb.Frame) Message {
+func (d *Decoder) decodeOfTopic(f *pb.Frame) Message {
 	switch kind := f.Kind.(type) {
 	case *pb.Frame_Ask:
 		return Ask{Leaving: kind.Ask.GetLeaving()}
@@ -172,26 +173,26 @@ func decodeOfTopic(f *pb.Frame) Message {
 	case *pb.Frame_Accept:
 		return Accept{Link: LinkID(kind.Accept.GetLink())}
 	case *pb.Frame_Disconnect:
-		contacts := decodeContacts(kind.Disconnect.GetContacts())
+		contacts := d.decodeContacts(kind.Disconnect.GetContacts())
 		m := Disconnect{Link: LinkID(kind.Disconnect.GetLink()), Reason: Refused, Contacts: contacts}
 		if r := kind.Disconnect.GetReason(); r >= 0 && r <= pb.Disconnect_REASON_REFUSED {
 			m.Reason = Reason(r)
 		}
 		return m
 	case *pb.Frame_ForwardJoin:
-		if joiner, ok := OpenRecord(kind.ForwardJoin.GetJoiner()); ok {
+		if joiner, ok := d.records.open(kind.ForwardJoin.GetJoiner()); ok {
 			return ForwardJoin{Joiner: joiner, TTL: ttl(kind.ForwardJoin.GetTtl())}
 		}
 	case *pb.Frame_Shuffle:
-		contacts := decodeContacts(kind.Shuffle.GetContacts())
+		contacts := d.decodeContacts(kind.Shuffle.GetContacts())
 		return Shuffle{Contacts: contacts, TTL: ttl(kind.Shuffle.GetTtl()), Reply: kind.Shuffle.GetReply()}
 	}
 	return Unknown{}
 }
 
-func decodeContacts(envelopes [][]byte) (contacts []Contact) {
+func (d *Decoder) decodeContacts(envelopes [][]byte) (contacts []Contact) {
 	for _, envelope := range envelopes {
-		if c, ok := OpenRecord(envelope); ok {
+		if c, ok := d.records.open(envelope); ok {
 			contacts = append(contacts, c)
 		}
 	}

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"crypto/sha256"
+
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/record"
@@ -45,6 +47,27 @@ func OpenRecord(sealed []byte) (Contact, bool) {
 		return Contact{}, false
 	}
 	return Contact{ID: rec.PeerID, Record: &Record{Seq: rec.Seq, Envelope: sealed}}, true
+}
+
+// A recordCache spares the signature check of a record that has just passed it.
+// Peers that share many topics send the same few records in each.
+type recordCache map[[sha256.Size]byte]Contact
+
+const cachedRecords = 32
+
+func (c *recordCache) open(sealed []byte) (Contact, bool) {
+	key := sha256.Sum256(sealed)
+	contact, ok := (*c)[key]
+	if ok {
+		return contact, true
+	}
+	if contact, ok = OpenRecord(sealed); ok {
+		if *c == nil || len(*c) == cachedRecords {
+			*c = make(recordCache)
+		}
+		(*c)[key] = contact
+	}
+	return contact, ok
 }
 
 // Addrs returns the addresses in the contact's record.

@@ -23,10 +23,13 @@ func TestRecordThatItsPeerDidNotSignIsLeftOut(t *testing.T) {
 		Envelope: bytes.Replace(genuine.Record.Envelope, []byte{127, 0, 0, 1}, []byte{127, 0, 0, 2}, 1),
 	}}
 	frame := encode(t, new(wire.Encoder), topic, wire.Shuffle{Contacts: []wire.Contact{forged, altered, {ID: forger.ID}, genuine}})
-	_, got, err := new(wire.Decoder).Decode(frame)
-	must(t, err)
-	if want := (wire.Shuffle{Contacts: []wire.Contact{genuine}}); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, want only the genuine contact", got)
+	var decoder wire.Decoder
+	for range 2 { // The second time, the decoder remembers the genuine record.
+		_, got, err := decoder.Decode(frame)
+		must(t, err)
+		if want := (wire.Shuffle{Contacts: []wire.Contact{genuine}}); !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, want only the genuine contact", got)
+		}
 	}
 }
 
