@@ -52,8 +52,8 @@ func TestSurvivorsGetEverythingWhenHalfOfAHundredHostsGo(t *testing.T) {
 				for _, m := range doomed {
 					end(m)
 				}
-				// Five have trees that the crash has torn, and five have none yet.
-				exchange(t, survivors[:10], survivors)
+				// Five have trees that the crash has torn, and the others have none yet.
+				exchange(t, survivors, survivors)
 			})
 		})
 	}
@@ -71,8 +71,9 @@ func TestSplitSwarmMergesAndCatchesUp(t *testing.T) {
 }
 
 func splitAndMerge(t *testing.T, minority int, split time.Duration) {
-	// Ten nodes can fill each other's views of four, which leaves no free slot to merge by.
-	const active, history = 4, 2 * time.Minute
+	const history = 2 * time.Minute
+	// The nodes of a side just fill each other's views, which leaves no free slot to merge by.
+	active := 20 - minority - 1
 	net, members := settledSwarm(t, 20, gossip.WithViewSizes(active, 48))
 	left, right := members[:20-minority], members[20-minority:]
 	// The first of each side has published before the split, and the last has not.
@@ -88,7 +89,6 @@ func splitAndMerge(t *testing.T, minority int, split time.Duration) {
 		m.publish(t, 2, 300)
 	}
 	time.Sleep(time.Second)
-	full := 0
 	for i, m := range members {
 		neighbors, others := m.topic.Neighbors(), right
 		if i >= len(left) {
@@ -97,12 +97,9 @@ func splitAndMerge(t *testing.T, minority int, split time.Duration) {
 		if slices.ContainsFunc(neighbors, func(p peer.ID) bool { return slices.Contains(idsOf(others), p) }) {
 			t.Fatalf("node %d has not noticed the split", i)
 		}
-		if len(neighbors) == active {
-			full++
+		if alone := len(others) == len(members)-1; !alone && len(neighbors) < active {
+			t.Fatalf("node %d has a free slot, so this is not the hard case", i)
 		}
-	}
-	if full < 15 {
-		t.Fatalf("only %d views are full, so this is not the hard case", full)
 	}
 
 	net.Heal()
@@ -177,15 +174,15 @@ func TestSwarmOutlivesItsFounderAndTakesItBack(t *testing.T) {
 				}
 			}
 		}
-		time.Sleep(20 * time.Second)
+		time.Sleep(time.Minute) // The transport gives its connections up.
 		for _, m := range rest {
 			for _, other := range members {
 				if other != m {
 					m.Host.Peerstore().ClearAddrs(other.ID())
 				}
 			}
-			if left := m.topic.Neighbors(); len(left) > 0 {
-				t.Fatalf("%s still has neighbours %v", m.ID(), left)
+			if left := m.Host.Network().Peers(); len(left) > 0 {
+				t.Fatalf("%s is still connected to %v", m.ID(), left)
 			}
 		}
 		net.Heal()

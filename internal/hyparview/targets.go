@@ -145,11 +145,26 @@ func (v *View) hurry(t *target) {
 	}
 }
 
-// retryTargets asks the targets that are due, the longest overdue first.
-func (v *View) retryTargets() {
+// endMourning gives up on the peers that were lost long ago. A bootstrap peer
+// that does not answer either may be behind the same split, and takes their place.
+func (v *View) endMourning() {
+	before := len(v.targets)
 	v.targets = slices.DeleteFunc(v.targets, func(t *target) bool {
 		return !t.bootstrap && v.now.Sub(t.lost) > mourning
 	})
+	if len(v.targets) == before {
+		return
+	}
+	for _, t := range v.targets {
+		if t.kind == wire.Spare && !t.due.IsZero() {
+			t.kind = wire.Merge
+		}
+	}
+}
+
+// retryTargets asks the targets that are due, the longest overdue first.
+func (v *View) retryTargets() {
+	v.endMourning()
 	var due []*target
 	for _, t := range v.targets {
 		if t.due.IsZero() && len(v.links) == 0 {

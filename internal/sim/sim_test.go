@@ -8,6 +8,7 @@ import (
 	"math"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -79,6 +80,41 @@ func TestPartitionLongerThanHistoryEndsInExactGaps(t *testing.T) {
 	}
 }
 
+func TestPublisherForgottenDuringSplitResumesWithExactGap(t *testing.T) {
+	w := stampede(t, 1, 20)
+	w.run(time.Minute)
+	publisher, payload := w.nodes[15], make([]byte, 1000)
+	publisher.publish(payload)
+	w.run(time.Second)
+	w.split(w.nodes[:10])
+	publisher.publish(payload, payload, payload)
+	w.run(30 * time.Minute)
+	w.heal()
+	w.run(time.Minute)
+	publisher.publish(payload)
+	if w.run(time.Minute); w.err != nil || w.tally.gaps != 10*3 || w.tally.all != 10*2+9*5 {
+		t.Errorf("%d deliveries, %d in gaps: %v", w.tally.all, w.tally.gaps, w.err)
+	}
+}
+
+func TestFullHalvesMergeHoweverLongTheSplit(t *testing.T) {
+	for _, split := range []time.Duration{5 * time.Minute, 3 * time.Hour} {
+		w := stampede(t, 1, 27)
+		w.run(time.Minute)
+		// Nine fill each other's views, and none of them loses its bootstrap peer as a neighbour.
+		cut := slices.DeleteFunc(w.members()[1:], func(n *node) bool { return n.View.IsNeighbor(w.nodes[0].ID) })[:9]
+		w.split(cut)
+		w.run(split)
+		if slices.ContainsFunc(cut, func(n *node) bool { return len(n.neighbors) < w.cfg.Active }) {
+			t.Fatal("a view has a free slot, so this is not the hard case")
+		}
+		w.heal()
+		if w.run(time.Minute); w.err != nil || len(w.components()) != 1 {
+			t.Errorf("%d parts after a split of %v: %v", len(w.components()), split, w.err)
+		}
+	}
+}
+
 func TestIdleSwarmFallsQuiet(t *testing.T) {
 	for _, size := range [][2]int{{3, 8}, {12, 8}, {101, 8}, {7, 1}, {21, 2}, {21, 3}, {21, 5}} {
 		r := run(t, size[0], func(c *Config) { c.Active, c.Publishers, c.Idle = size[1], 1, 10*time.Minute })
@@ -103,7 +139,7 @@ func stampede(t testing.TB, seed uint64, nodes int) *world {
 }
 
 func TestStampedeFormsOneOverlayQuickly(t *testing.T) {
-	for _, nodes := range []int{9, 100} {
+	for _, nodes := range []int{1 + 9, 1 + 100} {
 		for seed := range max(1, *seeds/10) {
 			w := stampede(t, seed, nodes)
 			w.run(3 * time.Second)
