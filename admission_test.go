@@ -17,6 +17,22 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
+// expectOnlyRefusals checks that r was told nothing but to go away.
+func expectOnlyRefusals(t *testing.T, r *rogue) {
+	t.Helper()
+	for _, m := range sentTo[wire.Message](r) {
+		switch m := m.(type) {
+		case wire.Goodbye:
+		case wire.Disconnect:
+			if len(m.Contacts) > 0 {
+				t.Errorf("the refused peer was sent %d contacts", len(m.Contacts))
+			}
+		default:
+			t.Errorf("the refused peer was sent %+v", m)
+		}
+	}
+}
+
 func TestRefusedPeerGetsNoPayloadsAndNoAddressesAndEvictsNobody(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		swarm := testutil.NewSwarm(t, transport, 3)
@@ -40,11 +56,7 @@ func TestRefusedPeerGetsNoPayloadsAndNoAddressesAndEvictsNobody(t *testing.T) {
 		stillTalk(t, guard, members[1])
 		r.say()
 
-		for _, m := range sentTo[wire.Message](r) {
-			if d, ok := m.(wire.Disconnect); !ok || len(d.Contacts) > 0 {
-				t.Errorf("the refused peer was sent %+v", m)
-			}
-		}
+		expectOnlyRefusals(t, r)
 		if now := guard.topic.Neighbors(); !slices.Equal(now, neighbors) || guard.tally.messages[r.id()] > 0 {
 			t.Errorf("the neighbours went from %v to %v, with messages %v", neighbors, now, guard.tally.messages)
 		}
@@ -126,6 +138,69 @@ func TestPeerThatIsNoLongerAdmittedStaysOutOnceReset(t *testing.T) {
 		}
 		revoked.Store(false)
 		other.expectAll(t, guard)
+	})
+}
+
+func TestLostNeighborThatIsNoLongerAdmittedGainsNothingFromOurRetry(t *testing.T) {
+	for name, answer := range map[string]func(wire.Request) wire.Message{
+		"accept":           func(ours wire.Request) wire.Message { return wire.Accept{Link: ours.Link} },
+		"crossing request": func(wire.Request) wire.Message { return wire.Request{Link: 1, Kind: wire.Merge} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+				var revoked atomic.Bool
+				net := testutil.NewNetwork(t, transport)
+				outcast := newScriptedPeer(t, net)
+				guard := join(t, net.AddNode(), gossip.WithViewSizes(2, 8), gossip.WithAdmission(func(p peer.ID) bool {
+					return p != outcast.Host.ID() || !revoked.Load()
+				}))
+				outcast.Join(guard.Info(), topicName)
+				revoked.Store(true)
+				outcast.Listen() // Any sooner, the guard's own Request would cross the join.
+				guard.ResetPeer(outcast.Host.ID())
+				s := outcast.Accept()
+				s.Greet()
+				retry := scripted.Expect[wire.Request](s)
+				if retry.Kind != wire.Merge {
+					t.Fatalf("the retry is %+v, which would evict nobody anyway", retry)
+				}
+				r := startRogue(t, outcast, s, retry.Link)
+
+				friend := linkTo(t, net, guard)
+				linkTo(t, net, guard)
+				neighbors, source := guard.topic.Neighbors(), sourceOf(t, guard, guard)
+				must(t, r.write(topicName, answer(retry), wire.Answer{Age: time.Hour}, wire.Graft{Source: source}, wire.Shuffle{}))
+				awaitSent(r, func(d wire.Disconnect) bool { return d.Link == retry.Link })
+				stillTalk(t, guard, friend)
+				expectOnlyRefusals(t, r)
+				if now := guard.topic.Neighbors(); !slices.Equal(now, neighbors) {
+					t.Errorf("the neighbours went from %v to %v", neighbors, now)
+				}
+			})
+		})
+	}
+}
+
+func TestNeighborThatIsNoLongerAdmittedIsNotHandedItsBacklog(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		var revoked atomic.Bool
+		net := testutil.NewNetwork(t, transport)
+		guard := join(t, net.AddNode(), gossip.WithPatience(0), gossip.WithAdmission(func(peer.ID) bool { return !revoked.Load() }))
+		p := newScriptedPeer(t, net)
+		s := p.Join(guard.Info(), topicName)
+		s.Send(topicName, wire.Graft{Source: sourceOf(t, guard, guard)})
+		const backlog = 80
+		guard.publish(t, backlog, 64<<10) // The peer is not reading, so most of it waits.
+		time.Sleep(time.Second)
+
+		revoked.Store(true)
+		s.Send(topicName, wire.Shuffle{})
+		next[*gossip.NeighborDown](t, guard)
+		r := startRogue(t, p, s, 0)
+		awaitSent(r, func(wire.Disconnect) bool { return true })
+		if got := len(sentTo[wire.Data](r)); got > backlog/4 {
+			t.Errorf("the peer got %d batches, more than were on their way", got)
+		}
 	})
 }
 

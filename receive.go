@@ -72,7 +72,12 @@ func (t *topicState) receiveMembership(s *stream, m wire.Membership) {
 	p := s.peer
 	request, isRequest := m.(wire.Request)
 	if !t.admits(p.id) {
-		t.hear(s, func(now time.Time) { t.overlay.Drop(now, p.id) })
+		t.hear(s, func(now time.Time) {
+			linked := t.overlay.View.IsNeighbor(p.id)
+			if t.overlay.Drop(now, p.id); linked {
+				p.scrub(t.name) // An evicted neighbour is handed its backlog, but not this one.
+			}
+		})
 		if isRequest {
 			p.refuse(t.name, request.Link, wire.Refused)
 		}
