@@ -71,7 +71,8 @@ func (r *rogue) listen() {
 	defer close(r.ended)
 	for {
 		_, m, err := r.stream.Read()
-		if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() && len(r.Host.Network().Conns()) > 0 {
+		// A connection that has timed out says so for good, and a loop on it would stop virtual time.
+		if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() && !r.stream.Raw.Conn().IsClosed() {
 			continue
 		} else if err != nil {
 			return

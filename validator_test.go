@@ -187,9 +187,16 @@ func TestValidatorsContextEndsWithTheTopic(t *testing.T) {
 			return ctx.Err()
 		}))
 		join(t, net.AddNode(), via(judge.Node)).publish(t, 10, 8)
-		<-entered
+		await := func(what string, done <-chan struct{}) {
+			select {
+			case <-done:
+			case <-soon(t).Done():
+				t.Fatalf("the validator was never %s", what)
+			}
+		}
+		await("called", entered)
 		must(t, judge.topic.Leave(within(t, time.Hour)))
-		<-freed
+		await("freed", freed)
 	})
 }
 
