@@ -63,7 +63,8 @@ type stage struct {
 	*testing.T
 	node, friend *member
 	rogues       [2]*rogue
-	sources      []batch.Source // the rogues' come first
+	contacts     [2]wire.Contact // the rogues'
+	sources      []batch.Source  // the rogues' come first
 }
 
 // batch may overlap or contradict what its publisher has signed before.
@@ -81,7 +82,7 @@ func (s *stage) batch(m move) *batch.Batch {
 func (s *stage) message(r *rogue, m move) wire.Message {
 	source, a, b := s.sources[int(m.source)%len(s.sources)], fuzzedSeq(m.a), fuzzedSeq(m.b)
 	start := wire.Start{Seq: b, Age: fuzzedAge(m.b / 12)}
-	contacts := func() []wire.Contact { return []wire.Contact{s.rogues[m.a%2].Hello().Self} }
+	contacts := []wire.Contact{s.contacts[m.a%2]}
 	switch m.kind % moveKinds {
 	case moveData:
 		return wire.Data{Batch: s.batch(m), Age: fuzzedAge(m.c / 12), Start: start, Skipped: m.flag(5), Scouted: m.flag(6), Repair: m.flag(7)}
@@ -107,13 +108,13 @@ func (s *stage) message(r *rogue, m move) wire.Message {
 		r.link = wire.LinkID(m.a)
 		return wire.Request{Link: r.link, Kind: wire.RequestKind(m.b % 4)}
 	case moveDisconnect:
-		return wire.Disconnect{Link: r.link, Reason: wire.Reason(m.b % 3), Contacts: contacts()}
+		return wire.Disconnect{Link: r.link, Reason: wire.Reason(m.b % 3), Contacts: contacts}
 	case moveAccept:
 		return wire.Accept{Link: wire.LinkID(m.a)}
 	case moveWalk:
-		return wire.ForwardJoin{Joiner: contacts()[0], TTL: m.b}
+		return wire.ForwardJoin{Joiner: contacts[0], TTL: m.b}
 	case moveShuffle:
-		return wire.Shuffle{Contacts: contacts(), TTL: m.b, Reply: m.flag(1)}
+		return wire.Shuffle{Contacts: contacts, TTL: m.b, Reply: m.flag(1)}
 	}
 	return []wire.Message{wire.Unknown{}, wire.Goodbye{}, wire.Ack{}, wire.Hello{}, wire.Progress{Bytes: a}}[m.c%5]
 }
@@ -153,6 +154,9 @@ func fuzzSeeds() (seeds [][]byte) {
 
 // FuzzLiveNode holds that no sequence of frames panics a node, breaks the order that its
 // reader sees, costs it an honest message or neighbour, or keeps it from ending cleanly.
+//
+// Fuzz it with -fuzzminimizetime=0. Real hosts never cover quite the same code twice,
+// so most inputs look new, and the fuzzer would spend a minute on shrinking each.
 func FuzzLiveNode(f *testing.F) {
 	for i, script := range fuzzSeeds() {
 		f.Add(i%2 == 1, script)
@@ -169,9 +173,12 @@ func FuzzLiveNode(f *testing.F) {
 				}))
 			}
 			s := &stage{T: t, node: join(t, net.AddNode(), opts...)}
-			s.friend = linkTo(t, net, s.node)
+			// Its dials to the rogues would cost a handshake each, and reach no script.
+			s.friend = join(t, net.AddNode(), via(s.node.Node), admitOnly(s.node.ID()))
+			awaitNeighbors(t, 1, s.friend)
 			for i := range s.rogues {
 				s.rogues[i] = rogueNeighbor(t, newScriptedPeer(t, net), s.node.Node)
+				s.contacts[i] = s.rogues[i].Hello().Self
 			}
 			for i := range 4 {
 				s.sources = append(s.sources, batch.Source{Publisher: s.rogues[i%2].id(), Epoch: uint64(1 + i)})
