@@ -241,7 +241,7 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 		for _, p := range peers {
 			s.LinkDown(s.clock, p, false)
 		}
-		s.pass(time.Hour)
+		s.pass(time.Hour + bookmarkLife)
 		if total, _ := s.Bytes(); total != 0 || s.Sources() != 1 || s.Unsettled() != 0 || !s.Deadline().IsZero() {
 			rt.Fatalf("left behind: %d bytes, %d sources, %d unsettled, a Tick at %v", total, s.Sources(), s.Unsettled(), s.Deadline())
 		}

@@ -129,6 +129,7 @@ func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
 	}
 	s.pass(watermarkLife)
 	s.expect("a: prune", "a: answer")
+	s.pass(bookmarkLife)
 	if s.Sources() != 1 || !s.Deadline().IsZero() {
 		t.Fatalf("%d sources are left, and a Tick is due at %v", s.Sources(), s.Deadline())
 	}
@@ -140,7 +141,7 @@ func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
 func TestSourceThatReturnsAfterLongSilenceResumesWithExactGap(t *testing.T) {
 	s := newScript(t, nil, "a")
 	s.follow("a")
-	s.pass(24 * time.Hour)
+	s.pass(bookmarkLife)
 	s.taken()
 	s.haveFrom("a", 9, 9)
 	s.hear("a", wire.Data{Batch: s.message(pub, 9, plain), Start: wire.Start{Seq: 9}, Skipped: true})
@@ -150,10 +151,23 @@ func TestSourceThatReturnsAfterLongSilenceResumesWithExactGap(t *testing.T) {
 func TestReplayAfterLongSilenceIsNoDuplicate(t *testing.T) {
 	s := newScript(t, nil, "a")
 	s.follow("a")
-	s.pass(24 * time.Hour)
+	s.pass(bookmarkLife)
 	s.taken()
 	s.dataFrom("a", 1, 2)
 	s.expect("deliver 2")
+}
+
+func TestReturningPublisherKeepsNoOtherBookmarkAlive(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.hear("a", wire.Data{Batch: s.message(invented(1), 1, plain)})
+	for seq := range uint64(6) {
+		s.pass(bookmarkLife / 4)
+		s.dataFrom("a", seq+2)
+	}
+	if n := len(s.bookmarks.byID); n != 0 {
+		t.Fatalf("%d bookmarks are left", n)
+	}
 }
 
 func TestScoutRenewsGraftThatParentMayHaveForgotten(t *testing.T) {

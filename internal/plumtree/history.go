@@ -99,7 +99,7 @@ func (t *Tree) SetCapacity(bytes int) {
 }
 
 func (t *Tree) expiryAt() instant {
-	at := never
+	at := t.bookmarks.expiryAt()
 	if t.history.Len() > 0 {
 		at = t.history.Front().stored + t.cfg.HistoryAge
 	}
@@ -115,6 +115,7 @@ func (t *Tree) expiryAt() instant {
 func (t *Tree) forgetAt(s *source) instant { return s.activeAt + t.cfg.HistoryAge + watermarkLife }
 
 func (t *Tree) expire() {
+	t.bookmarks.expire(t.now)
 	limit := t.now - t.cfg.HistoryAge
 	for t.history.Len() > 0 && t.history.Front().stored <= limit {
 		t.evictOldest()

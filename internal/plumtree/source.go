@@ -150,7 +150,7 @@ func (t *Tree) startFor(s *source, l *link, scouted bool) wire.Start {
 func (t *Tree) rumour(id batch.Source, l *link) *source {
 	s := t.sources[id]
 	if s == nil && l.rumours < MaxRumours {
-		reached := t.bookmarks.byID[id].reached
+		reached := t.bookmarks.reached(id)
 		s = &source{id: id, sponsor: l, got: reached, mark: reached}
 		t.sources[id] = s
 		l.rumours++
@@ -200,7 +200,7 @@ func (t *Tree) forget(s *source) {
 		t.env.Lost(s.id, s.top.Last()-s.mark)
 	}
 	if s.started {
-		t.bookmarks.note(s)
+		t.bookmarks.note(s, t.now)
 	}
 	t.evictAll(s)
 	// The validator's job stays charged until it comes back.
