@@ -230,7 +230,9 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 			case 14:
 				s.SetCrowded(yes())
 			case 15:
-				s.pass(historyAge + watermarkLife)
+				if s.now < bookmarkLife/2 { // Once the bookmark has gone, a replay that lies about its age is new.
+					s.pass(historyAge + watermarkLife)
+				}
 			}
 		}
 		for range 3 {

@@ -133,7 +133,7 @@ func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
 	if s.Sources() != 1 || !s.Deadline().IsZero() {
 		t.Fatalf("%d sources are left, and a Tick is due at %v", s.Sources(), s.Deadline())
 	}
-	old.Age = historyAge + watermarkLife
+	old.Age = historyAge + watermarkLife + bookmarkLife
 	s.hear("a", old)
 	s.expect()
 }
