@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -151,6 +152,32 @@ func TestValidatorSeesEachMessageOnceInOrderAndPublishersConcurrently(t *testing
 	})
 }
 
+func TestValidatorCallsAreBoundedAndTheOtherPublishersGetTheirTurn(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		const publishers = 100
+		net := testutil.NewNetwork(t, transport)
+		stuck, free := context.WithCancel(t.Context())
+		defer free()
+		var calls atomic.Int32
+		judge := join(t, net.AddNode(), gossip.WithValidator(func(context.Context, *gossip.Message) error {
+			calls.Add(1)
+			<-stuck.Done()
+			return nil
+		}))
+		author := rogueNeighbor(t, newScriptedPeer(t, net), judge.Node)
+		var batches []wire.Message
+		for range publishers {
+			author.Source.Epoch++
+			batches = append(batches, wire.Data{Batch: author.Batch(topicName, 1, nil)})
+		}
+		if author.say(batches...); calls.Load() != 64 {
+			t.Errorf("%d calls at once, want 64", calls.Load())
+		}
+		free()
+		expectRejected(t, judge, author.id(), publishers, 0)
+	})
+}
+
 func TestPublishIsToldOfItsOwnValidatorAtOnceAndOfTheNeighborsByFlush(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)
@@ -219,4 +246,14 @@ func TestNodeWithASmallerSizeLimitMissesOnlyTheLargeMessage(t *testing.T) {
 			}
 		}
 	}, testutil.Simnet, testutil.TCP)
+}
+
+func TestSizeLimitHoldsAgainstASenderThatIgnoresIt(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		small := join(t, net.AddNode(testutil.WithNodeOptions(gossip.WithMaxMessageSize(1000))))
+		author := rogueNeighbor(t, newScriptedPeer(t, net), small.Node)
+		author.say(wire.Data{Batch: author.Batch(topicName, 1, nil, make([]byte, 1001), make([]byte, 1000))})
+		expectRejected(t, small, author.id(), 2, 1)
+	})
 }
