@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -247,4 +248,59 @@ func TestEvictedNeighborGetsItsQueuedDataFirst(t *testing.T) {
 		expectDown(t, evicted, gossip.DownEvicted)
 		must(t, expectEqual("messages before DownEvicted", evicted.tally.messages[hub.ID()], hub.sent))
 	})
+}
+
+// behindFrozenLink returns two neighbours, of which the second hears nothing until the network heals.
+func behindFrozenLink(t *testing.T, transport testutil.Transport) (net *testutil.Network, a, b *member) {
+	t.Helper()
+	net = testutil.NewNetwork(t, transport)
+	a, b = linkedPair(t, net)
+	net.Link(a.ID(), b.ID()).Freeze()
+	return net, a, b
+}
+
+// whileWaiting starts a call, and returns once it waits. It needs virtual time.
+func whileWaiting(ctx context.Context, call func(context.Context) error) <-chan error {
+	result := inBackground(func() error { return call(ctx) })
+	synctest.Wait()
+	return result
+}
+
+func TestLeaveThatIsCutShortSparesTheLeaveOfAnotherHandle(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net, a, b := behindFrozenLink(t, transport)
+		last := join(t, a.Node)
+		a.publish(t, 3, 8)
+		patient := whileWaiting(soon(t), a.topic.Leave)
+		if err := last.topic.Leave(within(t, time.Second)); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("the hasty Leave returned %v", err)
+		}
+		net.Heal()
+		must(t, <-patient)
+		b.expectAll(t, a)
+		expectDown(t, b, gossip.DownLeft)
+	})
+}
+
+func TestCallsThatOverlapALeaveReportItsLossWhenItDoes(t *testing.T) {
+	for name, call := range map[string]func(*gossip.Topic, context.Context) error{
+		"Flush": (*gossip.Topic).Flush,
+		"Leave": (*gossip.Topic).Leave,
+	} {
+		test := func(t *testing.T, transport testutil.Transport) {
+			_, a, _ := behindFrozenLink(t, transport)
+			join(t, a.Node) // The topic outlasts the handle.
+			a.publish(t, 3, 8)
+			took := stopwatch(t, transport)
+			earlier := whileWaiting(within(t, time.Hour), func(ctx context.Context) error { return call(a.topic, ctx) })
+			for _, err := range []error{a.topic.Leave(soon(t)), <-earlier} {
+				if undelivered(err) != 3 {
+					t.Errorf("a call returned %v, want 3 undelivered", err)
+				}
+			}
+			took("both calls", defaultPeerTimeout+time.Second)
+			must(t, a.topic.Leave(soon(t)))
+		}
+		t.Run(name, func(t *testing.T) { onSimnet(t, test) })
+	}
 }

@@ -212,7 +212,11 @@ func (t *Topic) Flush(ctx context.Context) error {
 		return h.errorf("flush", ErrClosed)
 	}
 	target, reported := h.published, h.reported
-	if err := state.wait(ctx, func(time.Time) bool { return state.settled.reached(target) }); err != nil {
+	over := func(time.Time) bool {
+		_, attached := state.handles[h] // A Leave that gives up counts the rest as lost.
+		return !attached || state.settled.reached(target)
+	}
+	if err := state.wait(ctx, over); err != nil {
 		return h.errorf("flush", state.explain(err))
 	}
 	err := h.report(reported)
@@ -238,22 +242,24 @@ func (t *Topic) Leave(ctx context.Context) error {
 func (h *handle) leave(ctx context.Context, dropped bool) error {
 	t := h.topic
 	now := t.enter()
+	reported := h.reported
 	if h.left != nil {
 		t.exit()
-		return await(ctx, h.left)
+		return h.awaitLeave(ctx, reported)
 	}
 	h.left = make(chan struct{})
 	defer close(h.left)
 	h.close()
-	reported := h.reported
 
 	var cut error
 	if t.phase >= topicLeaving {
-		if cut = t.wait(ctx, func(time.Time) bool { return t.phase == topicEnded }); cut != nil && !t.shuttingDown {
-			t.end(true)
-		}
+		cut = t.wait(ctx, func(time.Time) bool { return t.phase == topicEnded })
 	} else {
 		cut = h.flushToLeave(ctx, now)
+	}
+	// Our context ends the topic only if no Shutdown and no other Leave waits for it.
+	if cut != nil && t.phase == topicLeaving && !t.shuttingDown && len(t.handles) == 1 {
+		t.end(true)
 	}
 	h.lost, h.pending = h.lost+h.pending, 0
 	err := h.report(reported)
@@ -274,6 +280,16 @@ func (h *handle) leave(ctx context.Context, dropped bool) error {
 		return fmt.Errorf("%w: %w", cut, err)
 	}
 	return errors.Join(cut, err)
+}
+
+// awaitLeave waits for a Leave that another call has begun, and reports the same loss.
+func (h *handle) awaitLeave(ctx context.Context, reported uint64) error {
+	if err := await(ctx, h.left); err != nil {
+		return err
+	}
+	h.topic.mu.Lock()
+	defer h.topic.mu.Unlock()
+	return h.report(reported)
 }
 
 // close stops the handle from taking work. The last one starts the topic's leave.
