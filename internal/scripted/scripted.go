@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -143,12 +142,13 @@ type Stream struct {
 	decoder wire.Decoder
 	read    uint64
 
-	writing sync.Mutex
+	// writing orders the writes. A mutex would stop virtual time while one is blocked.
+	writing chan struct{}
 	encoder wire.Encoder
 }
 
 func (p *Peer) wrap(raw network.Stream) *Stream {
-	s := &Stream{Raw: raw, peer: p}
+	s := &Stream{Raw: raw, peer: p, writing: make(chan struct{}, 1)}
 	s.frames = msgio.NewVarintReaderSize(bufio.NewReader(counter{s}), wire.MaxFrameSize(maxMessageSize))
 	p.t.Cleanup(func() { _ = raw.Reset() })
 	return s
@@ -172,8 +172,8 @@ func (s *Stream) Frame(topic string, m wire.Message) ([]byte, error) {
 
 // Write sends a message.
 func (s *Stream) Write(topic string, m wire.Message) error {
-	s.writing.Lock()
-	defer s.writing.Unlock()
+	s.writing <- struct{}{}
+	defer func() { <-s.writing }()
 	frame, err := s.Frame(topic, m)
 	if err != nil {
 		return err
