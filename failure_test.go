@@ -171,19 +171,24 @@ func TestPeerThatResetsEveryStreamIsRetriedWithBackOff(t *testing.T) {
 		"after the link":  func(s *scripted.Stream) { s.Greet(); s.Grant(topicName) },
 	} {
 		test := func(t *testing.T, transport testutil.Transport) {
+			overlapWaits(t, transport)
 			net := testutil.NewNetwork(t, transport)
 			p := newScriptedPeer(t, net).Listen()
 			join(t, net.AddNode(), gossip.WithBootstrap(p.Info()))
-			streams := 0
-			for start := time.Now(); time.Since(start) < 20*time.Second; streams++ {
+			// A busy machine can only lower the count, so real time has no lower bound.
+			streams, window, least, most := 0, 60*time.Millisecond, 1, 9
+			if transport == testutil.Simnet {
+				window, least, most = 20*time.Second, 5, 50 // A tight loop makes over 300.
+			}
+			for start := time.Now(); time.Since(start) < window; streams++ {
 				s := p.Accept()
 				serve(s)
 				must(t, s.Raw.ResetWithError(network.StreamRateLimited))
 			}
-			if streams < 5 || streams > 50 {
-				t.Errorf("%d streams in 20 s, want 5 to 50, where a tight loop makes over 300", streams)
+			if streams < least || streams > most {
+				t.Errorf("%d streams in %v, want %d to %d", streams, window, least, most)
 			}
 		}
-		t.Run(name, func(t *testing.T) { onSimnet(t, test) })
+		t.Run(name, func(t *testing.T) { onAllThree(t, test) })
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/goleak"
 )
 
 // LateReports returns a function that repeats, for the present stream with a peer,
@@ -43,6 +44,7 @@ func documentedTable(t *testing.T) (rows [][]string) {
 }
 
 func TestPeerPhasesFollowEveryCellOfTheirTable(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	phases := []string{peerIdle: "idle", peerDialing: "dialing", peerOpen: "open", peerDraining: "draining", peerGone: "gone"}
 	events := []string{peerWanted: "wanted", peerHello: "hello", peerGoodbye: "goodbye", peerEnded: "ended", peerFailed: "failed"}
 	walked := [][]string{append([]string{"phase"}, events...)}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
@@ -28,6 +29,7 @@ func carriesData(out outgoing) bool {
 }
 
 func TestQueueLetsOnlyHintsOvertakeDataAndCountsItsBytes(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	rapid.Check(t, func(t *rapid.T) {
 		var q sendQueue
 		var model []outgoing // in the order of pushing
@@ -90,6 +92,7 @@ func heldPeer(t *testing.T, topics ...*topicState) *peerState {
 }
 
 func TestNothingEntersTheQueueOfAFailedPeer(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	topic := &topicState{name: "a"}
 	p, data := heldPeer(t, topic), dataOfSize(t, 100)
 	fill := func() {
@@ -112,6 +115,7 @@ func TestNothingEntersTheQueueOfAFailedPeer(t *testing.T) {
 }
 
 func TestTopicsThatWaitForRoomTakeTurns(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	busy, late, quiet := &topicState{name: "busy"}, &topicState{name: "late"}, &topicState{name: "quiet"}
 	p, large := heldPeer(t, busy, late, quiet), dataOfSize(t, turnQuantum)
 	for p.offer(busy, large) {
