@@ -102,8 +102,11 @@ func (o *Overlay) Failed(now time.Time, p peer.ID) { o.view(now).Failed(now, p) 
 // Departed is [hyparview.View.Departed].
 func (o *Overlay) Departed(now time.Time, p peer.ID) { o.view(now).Departed(now, p) }
 
-// Drop is [hyparview.View.Drop].
-func (o *Overlay) Drop(now time.Time, p peer.ID) { o.view(now).Drop(now, p) }
+// Drop is [hyparview.View.Drop]. Unlike an evicted peer, a dropped one is not handed its backlog.
+func (o *Overlay) Drop(now time.Time, p peer.ID) {
+	o.Tree.LinkDown(now, p, false)
+	o.view(now).Drop(now, p)
+}
 
 // Receive takes a message of the topic from a peer.
 func (o *Overlay) Receive(now time.Time, from wire.Contact, m wire.Message) {
