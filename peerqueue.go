@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"fmt"
+	"maps"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
@@ -56,8 +57,28 @@ func (p *peerState) send(topic string, m wire.Message) error {
 	if p.queue.control.Len() >= maxQueuedControl || p.queue.dataBytes > cfg.memoryLimit/2+4*max(cfg.maxMessageSize, batch.MaxBytes) {
 		return fmt.Errorf("%w: %d messages of %d bytes are queued", errStalled, p.queue.len(), p.queue.bytes())
 	}
+	if request, ok := m.(wire.Request); ok {
+		p.asked[topic] = request
+	} else {
+		delete(p.asked, topic)
+	}
 	p.push(topic, m)
 	return nil
+}
+
+// repeatRequests queues again the Requests that an ended stream left open. Their
+// answers wait for the next stream, and a failure on the peer's side would scrub
+// them unknown to us. It needs p.mu.
+func (p *peerState) repeatRequests() {
+	written := maps.Clone(p.asked)
+	for out := range p.queue.control.Iter() {
+		if request, ok := out.message.(wire.Request); ok && request == written[out.topic] {
+			delete(written, out.topic)
+		}
+	}
+	for topic, request := range written {
+		p.push(topic, request)
+	}
 }
 
 // refuse answers a Request that no topic of ours takes, if there is room.

@@ -72,7 +72,8 @@ type peerState struct {
 	changed signal // the phase has, or the holders
 	cause   error  // why it is gone, if by a failure
 
-	holders map[*topicState]bool // the topics that need the stream; true if one waits for room
+	holders map[*topicState]bool    // the topics that need the stream; true if one waits for room
+	asked   map[string]wire.Request // by topic, while it is the last thing that the topic has said
 	queue   sendQueue
 	line    deque.Deque[*topicState] // those that wait for room, in turn
 	turn    *topicState
@@ -97,7 +98,7 @@ func (p *peerState) step(e peerEvent) {
 
 // addPeer needs n.mu, and no state for id.
 func (n *Node) addPeer(id peer.ID) *peerState {
-	p := &peerState{node: n, id: id, holders: make(map[*topicState]bool)}
+	p := &peerState{node: n, id: id, holders: make(map[*topicState]bool), asked: make(map[string]wire.Request)}
 	n.peers[id] = p
 	return p
 }
@@ -148,6 +149,7 @@ func (p *peerState) release(t *topicState) {
 		p.line.Remove(p.line.Index(func(other *topicState) bool { return other == t }))
 	}
 	delete(p.holders, t)
+	delete(p.asked, t.name)
 	p.wakeWriter()
 	// Before the first hello the peer has heard nothing that it must hear the end of.
 	if len(p.holders) == 0 && p.phase == peerDialing && !p.greeted && !p.dial.helloSent {
@@ -226,6 +228,7 @@ func (p *peerState) ended(s *stream) {
 			aftermath = p.failLocked(fmt.Errorf("peer ended %d streams without an answer", p.fruitless))
 		default:
 			p.stream = nil
+			p.repeatRequests()
 			p.startDial(p.remote.Self, nil)
 		}
 	}

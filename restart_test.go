@@ -130,6 +130,24 @@ func TestRequestIsAskedAgainOfAPeerThatRestartsBetweenStreams(t *testing.T) {
 	})
 }
 
+// The peer's answer waited for the next stream, and a failure on its side scrubbed it.
+func TestOpenRequestIsRepeatedOnTheNextStream(t *testing.T) {
+	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
+		old := nodeOpened.reach(t, p, m)
+		old.Send("", p.Hello())
+		asked := scripted.Expect[wire.Request](old)
+		old.Send("", wire.Goodbye{})
+		scripted.Expect[wire.Ack](old)
+		old.Finish()
+
+		s := p.Accept()
+		s.Greet()
+		must(t, expectEqual("link", s.Grant(topicName), asked.Link))
+	})
+}
+
 func TestNewNodeOnTheSameHostWorksAtOnce(t *testing.T) {
 	for _, dialler := range []string{"the application", "the node"} {
 		test := func(t *testing.T, transport testutil.Transport) {
