@@ -161,7 +161,8 @@ func simCases(sc scale) []benchCase {
 }
 
 func footprintCases(sc scale) []benchCase {
-	// What "flat" allows for noise. Anything linear would show as 5 or 10.
+	// What "flat" allows. A heap that grew with the messages would show as 5. Most of a
+	// lone message's cost is fixed, so a linear part shows only above 3% of it.
 	const flatHeap, flatCost = 1.1, 1.25
 
 	systems := []system{ours}
