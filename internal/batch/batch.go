@@ -51,7 +51,8 @@ func (it Item) appendTo(body []byte) []byte {
 // cut splits the first item off a body.
 func cut(body []byte) (it Item, rest []byte, ok bool) {
 	prefix, n := binary.Uvarint(body)
-	if n <= 0 || prefix>>1 > math.MaxInt32 {
+	// A padded varint would pass the signature, and get the next relay reset by a stricter peer.
+	if n <= 0 || n > 1 && body[n-1] == 0 || prefix>>1 > math.MaxInt32 {
 		return Item{}, nil, false
 	}
 	it = Item{Size: int(prefix >> 1), Stub: prefix&1 == 1}
@@ -78,7 +79,7 @@ func Parse(h Header, body []byte) (*Batch, error) {
 	for i := range h.Count {
 		it, rest, ok := cut(body)
 		if !ok {
-			return nil, fmt.Errorf("batch ends in message %d of %d", i+1, h.Count)
+			return nil, fmt.Errorf("batch is garbled or ends in message %d of %d", i+1, h.Count)
 		}
 		if h.Count > 1 && it.Size > MaxBytes-total {
 			return nil, fmt.Errorf("batch of several messages exceeds %d bytes", MaxBytes)

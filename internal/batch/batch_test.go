@@ -153,6 +153,7 @@ func TestMalformedBatchIsRefusedWithItsCause(t *testing.T) {
 		{one, stub(1)[:32], "ends in message 1"},
 		{one, stub(1 << 31), "ends in message 1"},
 		{one, bytes.Repeat([]byte{0xff}, 11), "ends in message 1"},
+		{one, []byte{0x82, 0, 'a'}, "is garbled or ends in message 1"}, // a padded varint
 		{one, []byte{0, 0}, "after its last message"},
 		{batch.Header{First: 1, Count: 2}, append(stub(batch.MaxBytes), stub(1)...), "exceeds 262144 bytes"},
 	} {
