@@ -57,12 +57,16 @@ func flood(t *testing.T, members []*member, count int, pause func()) {
 func TestFullSpeedPublisherLosesNothingAcrossTwentyHostsAndASlowReader(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
 		// The patience is long so that a busy machine cannot fall below the floor.
-		flood(t, pacedSwarm(t, tr, 20, time.Minute), 8*smallHistory/1024, func() {
-			for start := time.Now(); time.Since(start) < 20*time.Microsecond; {
-				continue
-			}
-		})
+		flood(t, pacedSwarm(t, tr, 20, time.Minute), 8*smallHistory/1024, busyFor(20*time.Microsecond))
 	})
+}
+
+func busyFor(d time.Duration) func() {
+	return func() {
+		for start := time.Now(); time.Since(start) < d; {
+			continue
+		}
+	}
 }
 
 func TestPublisherIsPacedByItsSlowestReader(t *testing.T) {
