@@ -124,8 +124,9 @@ func TestPublishingFromAReadLoopDoesNotDeadlock(t *testing.T) {
 		members := pacedSwarm(t, tr, 2, 2*time.Second)
 		const echoes = 4 * smallWindow / 1024
 		group, ctx := errgroup.WithContext(within(t, time.Hour))
+		sentBefore := []int{members[0].sent, members[1].sent}
 		for i, m := range members {
-			other, target := members[1-i].ID(), members[1-i].sent+echoes
+			other, target := members[1-i].ID(), sentBefore[1-i]+echoes
 			group.Go(func() error {
 				err := m.send(ctx, 1, 1024)
 				limit := m.sent - 1 + echoes
