@@ -168,17 +168,12 @@ func (t *topicState) conclude() {
 // setTimer only ever brings the timer forward. One that fires early costs a step.
 func (t *topicState) setTimer() {
 	at := t.overlay.Deadline()
-	consider := func(other time.Time) {
-		if !other.IsZero() && (at.IsZero() || other.Before(at)) {
-			at = other
-		}
-	}
 	for _, s := range t.subs {
-		consider(s.expiresAt())
+		at = overlay.Earliest(at, s.expiresAt())
 	}
 	for _, w := range t.waiters {
 		if w.until != nil && w.until.After(t.now) {
-			consider(*w.until)
+			at = overlay.Earliest(at, *w.until)
 		}
 	}
 	if at.IsZero() || !t.timerAt.IsZero() && !at.Before(t.timerAt) {

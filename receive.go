@@ -75,7 +75,7 @@ func (t *topicState) receiveMembership(s *stream, m wire.Membership) {
 		t.hear(s, func(now time.Time) {
 			linked := t.overlay.View.IsNeighbor(p.id)
 			if t.overlay.Drop(now, p.id); linked {
-				p.scrub(t.name) // An evicted neighbour is handed its backlog, but not this one.
+				p.scrub(t.name) // Nor does it get what is queued already.
 			}
 		})
 		if isRequest {

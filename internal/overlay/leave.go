@@ -86,7 +86,7 @@ func (o *Overlay) Advance(now time.Time) (over bool) {
 			d.wakeAt = d.own.Until
 		}
 		if now.Before(d.intakeEnd) && !o.Exhausted(now, &d.exchange, o.Tree.Outstanding()) {
-			d.wakeAt = earliest(d.wakeAt, earliest(d.exchange.Until, d.intakeEnd))
+			d.wakeAt = Earliest(d.wakeAt, Earliest(d.exchange.Until, d.intakeEnd))
 		}
 		if !d.wakeAt.IsZero() {
 			return false

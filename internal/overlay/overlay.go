@@ -135,10 +135,11 @@ func (o *Overlay) Tick(now time.Time) {
 
 // Deadline returns when Tick and Advance are next due, or zero if they are not.
 func (o *Overlay) Deadline() time.Time {
-	return earliest(earliest(o.View.Deadline(), o.Tree.Deadline()), o.leave.deadline())
+	return Earliest(Earliest(o.View.Deadline(), o.Tree.Deadline()), o.leave.deadline())
 }
 
-func earliest(a, b time.Time) time.Time {
+// Earliest returns the earlier of two deadlines, where zero is none.
+func Earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
 	}
