@@ -30,6 +30,9 @@ const (
 
 	// Simnet is QUIC on a network in memory, with one IP address per host and no
 	// resource limits. Use it under [testing/synctest], where waiting is free.
+	//
+	// With -race, GOMAXPROCS is 1 while such a network exists, because the race
+	// detector of Go 1.26 can crash under synctest otherwise. It still finds races.
 	Simnet Transport = "simnet"
 )
 
@@ -77,6 +80,9 @@ func NewNetwork(t TB, transport Transport, opts ...Option) *Network {
 	}
 	n.faults.Store(&faultTable{links: map[peerPair]fault{}, replaced: make(chan struct{})})
 	if transport == Simnet {
+		if raceDetector {
+			t.Cleanup(oneThread.hold())
+		}
 		n.sim = startSimulation(cfg.latency)
 	}
 	t.Cleanup(n.close)
