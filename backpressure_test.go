@@ -33,7 +33,8 @@ func pacedSwarm(t *testing.T, tr testutil.Transport, size int, patience time.Dur
 }
 
 // flood has the first member publish at full speed while all read, the last with a pause per message.
-func flood(t *testing.T, members []*member, count int, pause func()) {
+// It returns how long the publishing took.
+func flood(t *testing.T, members []*member, count int, pause func()) time.Duration {
 	t.Helper()
 	publisher := members[0]
 	total := publisher.sent + count
@@ -48,10 +49,14 @@ func flood(t *testing.T, members []*member, count int, pause func()) {
 			})
 		})
 	}
-	must(t, errors.Join(publisher.send(ctx, count, 1024), group.Wait()))
+	start := time.Now()
+	err := publisher.send(ctx, count, 1024)
+	took := time.Since(start)
+	must(t, errors.Join(err, group.Wait()))
 	for _, m := range members {
 		m.expectAll(t, publisher)
 	}
+	return took
 }
 
 func TestFullSpeedPublisherLosesNothingAcrossTwentyHostsAndASlowReader(t *testing.T) {
@@ -81,15 +86,14 @@ func TestStoppedReaderCannotSlowThePublisherBelowTheFloorAndItsGapsAddUp(t *test
 		members := pacedSwarm(t, tr, 3, patience)
 		publisher, stopped := members[0], members[2]
 
-		start := time.Now()
-		flood(t, members[:2], 6*smallWindow/1024, func() {})
-		if took := time.Since(start); took < 4*patience || took > 6*patience {
+		// Batch headers count towards a window, so the last messages may go out with the seventh.
+		if took := flood(t, members[:2], 6*smallWindow/1024, func() {}); took < 4*patience || took > 6*patience {
 			t.Fatalf("six windows took %v, want about %v each", took, patience)
 		}
 
 		// Once it has overflowed, it no longer counts.
 		flood(t, members[:2], 4*smallWindow/1024, func() {})
-		start = time.Now()
+		start := time.Now()
 		flood(t, members[:2], 16*smallWindow/1024, func() {})
 		if took := time.Since(start); took > patience {
 			t.Fatalf("sixteen more windows took %v", took)

@@ -241,7 +241,8 @@ func WithReplay(d time.Duration) TopicOption {
 // by default. Publish waits while a window of our messages is unread anywhere in
 // the swarm, but no reader can slow it below one full window per d. The window opens
 // from 256 KiB to 8 MiB as messages are confirmed, or to less when many publish or
-// the history is small. Zero turns this off.
+// the history is small. It counts memory, of which each batch takes a few hundred
+// bytes besides its payloads. Zero turns this off.
 func WithPatience(d time.Duration) TopicOption {
 	return func(c *topicConfig) error {
 		if d < 0 {
