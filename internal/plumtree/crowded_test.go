@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -62,6 +64,25 @@ func TestCrowdedTreeLetsNeighborFillTheHoleThatItsBatchesWaitFor(t *testing.T) {
 	s.SetCrowded(true)
 	if s.dataFrom("a", 2); len(s.jobs) != 1 {
 		t.Fatalf("the missing batch was turned away: %q", s.taken())
+	}
+}
+
+func TestShrunkTreeLetsNeighborFillTheHoleThatItsBatchesWaitFor(t *testing.T) {
+	for _, filler := range []peer.ID{"a", "b"} {
+		s := newScript(t, func(c *Config) { c.Validate, c.MaxMessageSize = true, 100_000 }, "a", "b")
+		s.dataFrom("a", 1)
+		s.validate(true)
+		for seq := range uint64(60) {
+			s.hear("a", wire.Data{Batch: s.message(pub, 3+seq, 100_000)})
+		}
+		s.SetCapacity(4 << 10)
+		s.dataFrom(filler, 2)
+		for len(s.jobs) > 0 {
+			s.validate(true)
+		}
+		if delivered := s.tally("deliver"); delivered != 62 {
+			t.Errorf("with the missing batch from %s, %d of 62 were delivered", string(filler), delivered)
+		}
 	}
 }
 

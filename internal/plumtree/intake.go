@@ -153,6 +153,10 @@ func (t *Tree) parkLimit() int { return min(maxWindow, t.capacity/8) }
 
 func (t *Tree) largestBatch() int { return max(t.cfg.MaxMessageSize, batch.MaxBytes) }
 
+// headroom sizes the bounds for a batch that frees others. It ignores SetCapacity, or
+// what was parked before would shut out the very batch that it waits for.
+func (t *Tree) headroom() int { return min(maxWindow, t.cfg.HistoryBytes/8) + t.largestBatch() }
+
 // Parked returns the bytes that wait for a hole to fill, or for the validator.
 func (t *Tree) Parked() int { return t.parked }
 
@@ -175,7 +179,7 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 		return b.First == s.got+1 && !b.Lacks(t.cfg.MaxMessageSize) && t.hasRoomInCrowd(l)
 	}
 	if len(s.checking) == 0 && (len(s.ahead) == 0 || b.First < s.ahead[0].Batch.First) {
-		limit = 2 * (limit + t.largestBatch())
+		limit = 2 * t.headroom()
 	}
 	if l.parked == 0 && b.First == s.got+1 {
 		return t.hasRoomForOneMore() // Others' backlog must not shut this neighbour out.
@@ -187,7 +191,7 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 func (t *Tree) hasRoomInCrowd(l *link) bool { return l.checking == 0 && t.hasRoomForOneMore() }
 
 // hasRoomForOneMore is the bound on all that waits, whoever sent it.
-func (t *Tree) hasRoomForOneMore() bool { return t.parked <= 10*(t.parkLimit()+t.largestBatch()) }
+func (t *Tree) hasRoomForOneMore() bool { return t.parked <= 10*t.headroom() }
 
 // dropOrphans discards the waiting batches of s that lost links brought, and
 // has the other neighbours asked for them anew.
