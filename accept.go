@@ -69,7 +69,7 @@ func (g *gate) exit(p peer.ID) {
 // refusal says why there may be no stream with p now, or is nil. It needs n.mu.
 func (n *Node) refusal(p peer.ID) error {
 	switch {
-	case n.phase == nodeClosed:
+	case n.phase >= nodeParting:
 		return errShutdown
 	case n.isBlocked(p):
 		return errBlocked

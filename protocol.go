@@ -39,6 +39,7 @@ type nodePhase uint8
 const (
 	nodeRunning  nodePhase = iota
 	nodeStopping           // Shutdown has begun
+	nodeParting            // its topics have ended, and no new stream can be of use
 	nodeClosed
 )
 
@@ -152,6 +153,7 @@ func (n *Node) awaitEnd(ctx context.Context, topics []*topicState) error {
 	// stall, and this bound those that trickle.
 	bounded, cancel := context.WithTimeout(ctx, 2*n.cfg.timeout)
 	defer cancel()
+	n.enterPhase(nodeParting)
 	for _, p := range n.allPeers() {
 		p.dismiss()
 	}

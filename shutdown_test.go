@@ -87,6 +87,35 @@ func TestShutdownDoesNotWaitForAHelloThatNothingNeeds(t *testing.T) {
 	})
 }
 
+func TestShutdownRefusesAHelloThatComesAfterItsTopicsHaveEnded(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		n := net.AddNode()
+		latecomer := newScriptedPeer(t, net)
+		late := latecomer.Open(n.Info())
+		hello, err := late.Frame("", latecomer.Hello())
+		must(t, err)
+		_, err = late.Raw.Write(hello[:1])
+		must(t, err)
+		early := newScriptedPeer(t, net).Open(n.Info())
+		early.Greet()
+
+		shutdown := inBackground(func() error { return n.Shutdown(t.Context()) })
+		scripted.Expect[wire.Goodbye](early)
+		_, err = late.Raw.Write(hello[1:])
+		must(t, err)
+		took := stopwatch(t, transport)
+		if code := late.ResetCode(); code != network.StreamShutdown {
+			t.Errorf("the late stream was reset with %#x", code)
+		}
+		early.Send("", wire.Goodbye{})
+		scripted.Expect[wire.Ack](early)
+		early.Finish()
+		must(t, <-shutdown)
+		took("Shutdown", 100*time.Millisecond)
+	})
+}
+
 func TestShutdownIsCutShortWhileAWriteIsBlocked(t *testing.T) {
 	for _, cutBy := range []string{"Close", "the context"} {
 		test := func(t *testing.T, transport testutil.Transport) {
