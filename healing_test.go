@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/multiformats/go-multiaddr"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
@@ -159,6 +161,30 @@ func TestHostsDialBackoffDoesNotDelayABootstrapPeer(t *testing.T) {
 	})
 }
 
+// cutAndForget ends the members' connections and has their hosts forget each other
+// and the absent, so that only what the protocol has taught them is left to reconnect by.
+func cutAndForget(t *testing.T, net *testutil.Network, members []*member, absent ...*member) {
+	t.Helper()
+	for i, m := range members {
+		for _, other := range members[:i] {
+			net.Link(m.ID(), other.ID()).Cut()
+		}
+	}
+	time.Sleep(time.Minute) // The transport gives its connections up.
+	for _, m := range members {
+		for _, other := range slices.Concat(members, absent) {
+			if other != m {
+				m.Host.Peerstore().ClearAddrs(other.ID())
+			}
+		}
+		if left := m.Host.Network().Peers(); len(left) > 0 {
+			t.Fatalf("%s is still connected to %v", m.ID(), left)
+		}
+	}
+	time.Sleep(20 * time.Second) // Dials that began with a forgotten address fail.
+	net.Heal()
+}
+
 func TestSwarmOutlivesItsFounderAndTakesItBack(t *testing.T) {
 	onSimnet(t, func(t *testing.T, _ testutil.Transport) {
 		net, members := settledSwarm(t, 12, gossip.WithViewSizes(3, 48))
@@ -166,26 +192,7 @@ func TestSwarmOutlivesItsFounderAndTakesItBack(t *testing.T) {
 		founder.Kill()
 		exchange(t, rest, rest)
 
-		// Only what the protocol has taught them is left to reconnect by.
-		for _, m := range rest {
-			for _, other := range rest {
-				if other != m {
-					net.Link(m.ID(), other.ID()).Cut()
-				}
-			}
-		}
-		time.Sleep(time.Minute) // The transport gives its connections up.
-		for _, m := range rest {
-			for _, other := range members {
-				if other != m {
-					m.Host.Peerstore().ClearAddrs(other.ID())
-				}
-			}
-			if left := m.Host.Network().Peers(); len(left) > 0 {
-				t.Fatalf("%s is still connected to %v", m.ID(), left)
-			}
-		}
-		net.Heal()
+		cutAndForget(t, net, rest, founder)
 		exchange(t, rest, rest)
 
 		back := join(t, founder.Restart())
@@ -208,5 +215,24 @@ func TestNodeWithANewAddressRejoinsByItself(t *testing.T) {
 		rest[4] = join(t, moved.Restart())
 		exchange(t, rest[:1], rest[:4])
 		awaitNeighbors(t, 1, rest[4])
+	})
+}
+
+func TestNodeThatMovesWhileItRunsRejoinsAndIsFoundAtItsNewAddress(t *testing.T) {
+	onSimnet(t, func(t *testing.T, _ testutil.Transport) {
+		net, members := settledSwarm(t, 6)
+		mover := members[5]
+		sockets := mover.Host.Network().(*swarm.Swarm)
+		old := mover.Host.Addrs()[0]
+		must(t, sockets.Listen(old[:1].Encapsulate(multiaddr.StringCast("/udp/999/quic-v1"))))
+		sockets.ListenClose(old)
+		cutAndForget(t, net, members)
+		exchange(t, members, members)
+		awaitNeighbors(t, 5, mover)
+
+		// Its successor knows nobody, so only the new address can bring it back.
+		must(t, mover.Close())
+		cutAndForget(t, net, members)
+		awaitNeighbors(t, 1, join(t, mover.Host.Mount()))
 	})
 }
