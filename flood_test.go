@@ -63,23 +63,38 @@ func (s *siege) lift(r *rogue) {
 	awaitStats(s.T, s.victim.Node, func(stats gossip.Stats) bool { return stats.Streams == 1 && stats.PerTopic[topicName].Neighbors == 1 })
 }
 
+// A plea makes the ith of a run of messages that a node refuses.
+type plea func(i int) (topic string, m wire.Message)
+
+func joinUnknownTopic(i int) (string, wire.Message) {
+	return fmt.Sprintf("%0200d", i), wire.Request{Kind: wire.Join}
+}
+
+// pester has p send thousands of pleas and read none of the refusals. It returns
+// once the victim has handled them.
+func pester(t *testing.T, p *scripted.Peer, victim *member, thousands int, next plea) *scripted.Stream {
+	t.Helper()
+	stream := p.Join(victim.Info(), topicName)
+	var frames []byte
+	for i := range thousands * 1000 {
+		frame, err := stream.Frame(next(i))
+		must(t, err)
+		if frames = append(frames, frame...); i%1000 == 999 {
+			_, err = stream.Raw.Write(frames)
+			must(t, err)
+			frames = frames[:0]
+		}
+	}
+	stream.Send(topicName, wire.Data{Batch: p.Batch(topicName, 1, nil)})
+	must(t, victim.hear(soon(t), p.Host.ID(), 1))
+	return stream
+}
+
 func TestHundredThousandUnknownTopicsCostBoundedMemory(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		s := newSiege(t, transport)
 		p := newScriptedPeer(t, s.net)
-		stream := p.Join(s.victim.Info(), topicName) // It reads none of the refusals.
-		var frames []byte
-		for i := range 100_000 {
-			frame, err := stream.Frame(fmt.Sprintf("%0200d", i), wire.Request{Kind: wire.Join})
-			must(t, err)
-			if frames = append(frames, frame...); i%1000 == 999 {
-				_, err = stream.Raw.Write(frames)
-				must(t, err)
-				frames = frames[:0]
-			}
-		}
-		stream.Send(topicName, wire.Data{Batch: p.Batch(topicName, 1, nil)})
-		must(t, s.victim.hear(soon(t), p.Host.ID(), 1))
+		stream := pester(t, p, s.victim, 100, joinUnknownTopic)
 		s.holds(12) // The names alone are 19 MiB.
 		if stats := s.victim.Stats(); stats.Topics != 1 || stats.QueuedBytes > 1<<20 {
 			t.Errorf("the victim has %+v", stats)

@@ -15,12 +15,13 @@ const minLevel = 4 << 10
 // limit it sets a level, above which every topic gives up its oldest messages. So
 // the busy topics pay, and a quiet one loses nothing.
 type memory struct {
-	node   *Node
-	held   atomic.Int64 // by the topics
-	parked atomic.Int64 // the part of held that waits for a hole or a validator
-	queued atomic.Int64 // by the peers
-	level  atomic.Int64 // 0 for none
-	floor  atomic.Int64 // what the last reclaim could not free
+	node    *Node
+	held    atomic.Int64 // by the topics
+	parked  atomic.Int64 // the part of held that waits for a hole or a validator
+	queued  atomic.Int64 // by the peers
+	control atomic.Int64 // how many of the queued messages are not Data
+	level   atomic.Int64 // 0 for none
+	floor   atomic.Int64 // what the last reclaim could not free
 
 	reclaiming sync.Mutex // comes before a topic's lock
 }
@@ -48,6 +49,11 @@ func (m *memory) short() bool {
 
 // crowded reports whether waiting batches, which no level can free, must be turned away.
 func (m *memory) crowded() bool { return m.parked.Load() > int64(m.node.cfg.memoryLimit/2) }
+
+// backlogged reports whether unread control messages, which no level can free either, are too many.
+func (m *memory) backlogged() bool {
+	return m.control.Load()*controlCost > int64(m.node.cfg.memoryLimit/16)
+}
 
 // balance is called after each step, with no lock held.
 func (m *memory) balance() {

@@ -87,6 +87,38 @@ func TestMemoryLimitHoldsAgainstBatchesThatWaitInManyTopics(t *testing.T) {
 	}, testutil.TCP)
 }
 
+func TestUnreadRefusalsNeitherBreakTheMemoryLimitNorCostATopicItsHistory(t *testing.T) {
+	for name, c := range map[string]struct {
+		thousands int
+		plea      plea
+	}{
+		"unknown topics":  {15, joinUnknownTopic},
+		"requests":        {40, func(i int) (string, wire.Message) { return "quiet", wire.Request{Link: wire.LinkID(i)} }},
+		"unasked accepts": {40, func(i int) (string, wire.Message) { return "quiet", wire.Accept{Link: wire.LinkID(i)} }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			over(t, func(t *testing.T, transport testutil.Transport) {
+				const limit = 2 << 20
+				net := patientNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(limit)))
+				victim := join(t, net.AddNode())
+				reader := joinTopic(t, victim.Node, "quiet")
+				writer := joinTopic(t, net.AddNode(), "quiet", via(victim.Node))
+				writer.publish(t, 100, 4096)
+				must(t, writer.topic.Flush(soon(t)))
+
+				for range 4 {
+					pester(t, newScriptedPeer(t, net), victim, c.thousands, c.plea)
+				}
+				if held := heldBy(victim.Node); held > limit {
+					t.Errorf("the node holds %d bytes", held)
+				}
+				reader.expectAll(t, writer)
+				awaitNeighbors(t, 1, join(t, net.AddNode(), via(victim.Node)))
+			}, testutil.TCP)
+		})
+	}
+}
+
 func TestTopicGetsItsHistoryBackWhenMemoryIsNoLongerShort(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(4<<20)))

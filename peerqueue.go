@@ -19,23 +19,30 @@ const (
 	maxQueuedControl = 1 << 17
 	// maxQueuedRefusals is the length beyond which a queue takes no answer to a stranger.
 	maxQueuedRefusals = 1 << 13
+	// fewControl is how many unread control messages any peer may have, however many there are in all.
+	fewControl = 64
 	// writeRound is about how much the writer takes at a time, and so how long a hint waits.
 	writeRound = 256 << 10
 )
 
-// editQueue keeps the node's counts in step with a change that drops messages. It needs p.mu.
+// editQueue keeps the node's memory in step with a change of the queue. It needs p.mu.
 func (p *peerState) editQueue(edit func(*sendQueue)) {
-	length, bytes := p.queue.len(), p.queue.bytes()
+	bytes, control := p.queue.bytes(), p.queue.control.Len()
 	edit(&p.queue)
-	p.node.counters.scrubbed.Add(uint64(length - p.queue.len()))
 	p.node.memory.queued.Add(int64(p.queue.bytes() - bytes))
+	p.node.memory.control.Add(int64(p.queue.control.Len() - control))
+}
+
+// scrubQueue is editQueue for a change that drops messages.
+func (p *peerState) scrubQueue(drop func(*sendQueue)) {
+	length := p.queue.len()
+	p.editQueue(drop)
+	p.node.counters.scrubbed.Add(uint64(length - p.queue.len()))
 }
 
 // push needs p.mu, and a peer that is not gone.
 func (p *peerState) push(topic string, m wire.Message) {
-	before := p.queue.bytes()
-	p.queue.push(topic, m)
-	p.node.memory.queued.Add(int64(p.queue.bytes() - before))
+	p.editQueue(func(q *sendQueue) { q.push(topic, m) })
 	p.wakeWriter()
 }
 
@@ -79,6 +86,17 @@ func (p *peerState) repeatRequests() {
 	for topic, request := range written {
 		p.push(topic, request)
 	}
+}
+
+// mayBeAnswered is false for a peer that leaves its answers unread while all peers
+// together have too many. Strangers could otherwise fill the memory limit with refusals.
+func (p *peerState) mayBeAnswered() bool {
+	if !p.node.memory.backlogged() {
+		return true
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.queue.control.Len() < fewControl
 }
 
 // refuse answers a Request that no topic of ours takes, if there is room.
@@ -136,17 +154,17 @@ func (p *peerState) nextInLine() *topicState {
 func (p *peerState) scrub(topic string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.editQueue(func(q *sendQueue) { q.scrubData(topic) })
+	p.scrubQueue(func(q *sendQueue) { q.scrubData(topic) })
 }
 
 // take appends the next round of messages. It needs p.mu.
 func (p *peerState) take(round []outgoing) []outgoing {
-	taken := 0
-	for taken < writeRound && p.queue.len() > 0 {
-		out := p.queue.pop()
-		taken += out.cost
-		round = append(round, out)
-	}
-	p.node.memory.queued.Add(-int64(taken))
+	p.editQueue(func(q *sendQueue) {
+		for taken := 0; taken < writeRound && q.len() > 0; {
+			out := q.pop()
+			taken += out.cost
+			round = append(round, out)
+		}
+	})
 	return round
 }

@@ -195,7 +195,7 @@ func (p *peerState) attach(s *stream, remote wire.Hello) {
 // seal makes the peer gone, and scrubs its queue. It needs the node's lock and the peer's.
 func (p *peerState) seal(e peerEvent) {
 	p.step(e)
-	p.editQueue(func(q *sendQueue) { *q = sendQueue{} })
+	p.scrubQueue(func(q *sendQueue) { *q = sendQueue{} })
 	p.line.Clear()
 	p.dial, p.stream, p.turn = nil, nil, nil
 	delete(p.node.peers, p.id)
