@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -77,12 +78,23 @@ func TestShrunkTreeLetsNeighborFillTheHoleThatItsBatchesWaitFor(t *testing.T) {
 		}
 		s.SetCapacity(4 << 10)
 		s.dataFrom(filler, 2)
-		for len(s.jobs) > 0 {
-			s.validate(true)
-		}
+		s.validateAll()
 		if delivered := s.tally("deliver"); delivered != 62 {
 			t.Errorf("with the missing batch from %s, %d of 62 were delivered", string(filler), delivered)
 		}
+	}
+}
+
+func TestNeighborThatHasUsedItsQuotaBehindHolesMayStillFillThem(t *testing.T) {
+	s := newScript(t, func(c *Config) { c.Validate, c.MaxMessageSize, c.HistoryBytes = true, 100_000, 1<<20 }, "a")
+	for _, seq := range []uint64{1, 3, 2} {
+		for epoch := range uint64(8) {
+			s.hear("a", wire.Data{Batch: s.message(batch.Source{Publisher: "pub", Epoch: 1 + epoch}, seq, 100_000)})
+			s.validateAll()
+		}
+	}
+	if delivered := s.tally("deliver"); delivered != 24 {
+		t.Errorf("%d of 24 were delivered", delivered)
 	}
 }
 

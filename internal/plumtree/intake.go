@@ -181,8 +181,9 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 	if len(s.checking) == 0 && (len(s.ahead) == 0 || b.First < s.ahead[0].Batch.First) {
 		limit = 2 * t.headroom()
 	}
-	if l.parked == 0 && b.First == s.got+1 {
-		return t.hasRoomForOneMore() // Others' backlog must not shut this neighbour out.
+	// Neither others' backlog nor what waits for this very batch may shut it out.
+	if b.First == s.got+1 && (l.parked == 0 || l.checking == 0 && !b.Lacks(t.cfg.MaxMessageSize)) {
+		return t.hasRoomForOneMore()
 	}
 	return l.parked <= limit && t.parked <= 4*limit
 }

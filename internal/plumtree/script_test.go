@@ -200,6 +200,12 @@ func (s *script) publish(size int) {
 	s.Publish(s.clock, s.message(me, s.Admit(size, false), size))
 }
 
+func (s *script) validateAll() {
+	for len(s.jobs) > 0 {
+		s.validate(true)
+	}
+}
+
 // validate returns the oldest job, with its payload or without.
 func (s *script) validate(ok bool) {
 	j := s.jobs[0]
