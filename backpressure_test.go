@@ -3,6 +3,7 @@ package gossip_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -20,11 +21,24 @@ const (
 	smallWindow  = smallHistory / 8
 )
 
-func pacedSwarm(t *testing.T, tr testutil.Transport, size int, patience time.Duration) []*member {
+// pacedSwarm links each member to those one and four places away on a ring. No view is
+// full, so nobody is evicted: a history this small would not outlast a change of parent.
+func pacedSwarm(t *testing.T, tr testutil.Transport, size int, patience time.Duration) (members []*member) {
 	t.Helper()
 	nodes := testutil.NewSwarm(t, tr, size, testutil.WithNodeOptions(gossip.WithMaxMessageSize(2048))).Nodes
-	members := joinAll(t, nodes, gossip.WithHistory(time.Hour, smallHistory), gossip.WithPatience(patience))
-	awaitNeighbors(t, min(size-1, 4), members...)
+	near := make([][]*testutil.Node, size)
+	for i, n := range nodes {
+		opts := []gossip.TopicOption{gossip.WithHistory(time.Hour, smallHistory), gossip.WithPatience(patience)}
+		for j, other := range nodes {
+			if apart := (i - j + size) % size; apart != 0 && slices.Contains([]int{1, 4, size - 1, size - 4}, apart) {
+				near[i], opts = append(near[i], other), append(opts, via(other))
+			}
+		}
+		members = append(members, join(t, n, append(opts, only(near[i]...))...))
+	}
+	for i, m := range members {
+		awaitNeighbors(t, len(near[i]), m)
+	}
 	members[0].publish(t, 1, 8) // Once this has arrived, the publisher has its tree.
 	for _, m := range members {
 		m.expectAll(t, members[0])
