@@ -1,6 +1,7 @@
 package gossip
 
 import (
+	"fmt"
 	"slices"
 	"sort"
 	"sync"
@@ -50,9 +51,29 @@ func (m *memory) short() bool {
 // crowded reports whether waiting batches, which no level can free, must be turned away.
 func (m *memory) crowded() bool { return m.parked.Load() > int64(m.node.cfg.memoryLimit/2) }
 
-// backlogged reports whether unread control messages, which no level can free either, are too many.
+// backlogged reports whether all peers together have left too many control messages
+// unread. The bound is never below that of one peer, which an honest burst stays under.
 func (m *memory) backlogged() bool {
-	return m.control.Load()*controlCost > int64(m.node.cfg.memoryLimit/16)
+	return m.control.Load() > int64(max(maxQueuedControl, m.node.cfg.memoryLimit/8/controlCost))
+}
+
+// shedBacklog resets the peer with the most unread control messages, if all have too
+// many. It is called after each message from a peer, with no lock held.
+func (m *memory) shedBacklog() {
+	if !m.backlogged() {
+		return
+	}
+	var worst *peerState
+	most := 0
+	for _, p := range m.node.allPeers() {
+		if n := p.queuedControl(); n > most {
+			worst, most = p, n
+		}
+	}
+	if worst != nil {
+		cause := fmt.Errorf("%w: %d messages are queued, the most of any peer", errStalled, most)
+		worst.failIf(cause, func() bool { return worst.phase != peerGone && m.backlogged() })
+	}
 }
 
 // balance is called after each step, with no lock held.
@@ -81,7 +102,8 @@ func (m *memory) reclaim() {
 		t.mu.Unlock()
 	}
 	target := m.node.cfg.memoryLimit - m.node.cfg.memoryLimit/4
-	level := fairLevel(holders, target-int(m.queued.Load()))
+	// Peers that do not read must not take all the room from the topics.
+	level := fairLevel(holders, target-min(int(m.queued.Load()), m.node.cfg.memoryLimit/2))
 	m.level.Store(int64(level))
 
 	holders = slices.DeleteFunc(holders, func(h holder) bool { return h.bytes <= level })

@@ -87,36 +87,50 @@ func TestMemoryLimitHoldsAgainstBatchesThatWaitInManyTopics(t *testing.T) {
 	}, testutil.TCP)
 }
 
-func TestUnreadRefusalsNeitherBreakTheMemoryLimitNorCostATopicItsHistory(t *testing.T) {
-	for name, c := range map[string]struct {
-		thousands int
-		plea      plea
-	}{
-		"unknown topics":  {15, joinUnknownTopic},
-		"requests":        {40, func(i int) (string, wire.Message) { return "quiet", wire.Request{Link: wire.LinkID(i)} }},
-		"unasked accepts": {40, func(i int) (string, wire.Message) { return "quiet", wire.Accept{Link: wire.LinkID(i)} }},
-	} {
-		t.Run(name, func(t *testing.T) {
-			over(t, func(t *testing.T, transport testutil.Transport) {
-				const limit = 2 << 20
-				net := patientNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(limit)))
-				victim := join(t, net.AddNode())
-				reader := joinTopic(t, victim.Node, "quiet")
-				writer := joinTopic(t, net.AddNode(), "quiet", via(victim.Node))
-				writer.publish(t, 100, 4096)
-				must(t, writer.topic.Flush(soon(t)))
+func TestPeersThatReadNoAnswersShareOneBoundAndCostNoTopicItsHistory(t *testing.T) {
+	over(t, func(t *testing.T, transport testutil.Transport) {
+		const limit, unreadControl = 2 << 20, 131072 * 96
+		net := patientNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(limit)))
+		victim := join(t, net.AddNode())
+		reader := joinTopic(t, victim.Node, "quiet")
+		writer := joinTopic(t, net.AddNode(), "quiet", via(victim.Node))
+		writer.publish(t, 50, 4096)
+		must(t, writer.topic.Flush(soon(t)))
 
-				for range 4 {
-					pester(t, newScriptedPeer(t, net), victim, c.thousands, c.plea)
-				}
-				if held := heldBy(victim.Node); held > limit {
-					t.Errorf("the node holds %d bytes", held)
-				}
-				reader.expectAll(t, writer)
-				awaitNeighbors(t, 1, join(t, net.AddNode(), via(victim.Node)))
-			}, testutil.TCP)
+		// Each sends fewer than the one before, so it is an earlier one that is reset.
+		pester(t, newScriptedPeer(t, net), victim, 110, func(i int) (string, wire.Message) {
+			return topicName, wire.Accept{Link: wire.LinkID(i)}
 		})
-	}
+		pester(t, newScriptedPeer(t, net), victim, 90, func(i int) (string, wire.Message) {
+			return "quiet", wire.Accept{Link: wire.LinkID(i)}
+		})
+		pester(t, newScriptedPeer(t, net), victim, 15, joinUnknownTopic)
+
+		if stats := victim.Stats(); stats.QueuedBytes <= limit || stats.QueuedBytes > unreadControl || stats.StreamsEnded.Stalled != 1 {
+			t.Errorf("the node has %+v", stats)
+		}
+		reader.expectAll(t, writer)
+		awaitNeighbors(t, 1, join(t, net.AddNode(), via(victim.Node)))
+	}, testutil.TCP)
+}
+
+func TestBurstOfJoinsUnderASmallMemoryLimitLosesNothing(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(1<<20)))
+		a, b := net.AddNode(), net.AddNode()
+		var readers, writers []*member
+		for i := range 1000 {
+			readers = append(readers, joinTopic(t, a, fmt.Sprint(i)))
+			writers = append(writers, joinTopic(t, b, fmt.Sprint(i), via(a)))
+			writers[i].publish(t, 1, 8)
+		}
+		took := stopwatch(t, transport)
+		must(t, b.Shutdown(soon(t)))
+		took("Shutdown", 2*time.Second)
+		for i, reader := range readers {
+			reader.expectAll(t, writers[i])
+		}
+	})
 }
 
 func TestTopicGetsItsHistoryBackWhenMemoryIsNoLongerShort(t *testing.T) {

@@ -19,8 +19,6 @@ const (
 	maxQueuedControl = 1 << 17
 	// maxQueuedRefusals is the length beyond which a queue takes no answer to a stranger.
 	maxQueuedRefusals = 1 << 13
-	// fewControl is how many unread control messages any peer may have, however many there are in all.
-	fewControl = 64
 	// writeRound is about how much the writer takes at a time, and so how long a hint waits.
 	writeRound = 256 << 10
 )
@@ -88,15 +86,10 @@ func (p *peerState) repeatRequests() {
 	}
 }
 
-// mayBeAnswered is false for a peer that leaves its answers unread while all peers
-// together have too many. Strangers could otherwise fill the memory limit with refusals.
-func (p *peerState) mayBeAnswered() bool {
-	if !p.node.memory.backlogged() {
-		return true
-	}
+func (p *peerState) queuedControl() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.queue.control.Len() < fewControl
+	return p.queue.control.Len()
 }
 
 // refuse answers a Request that no topic of ours takes, if there is room.

@@ -212,6 +212,7 @@ func (s *stream) read() error {
 			}
 			s.fruitful = true
 			err = s.dispatch(topic, m)
+			s.node.memory.shedBacklog()
 		}
 		if err != nil {
 			return err
@@ -220,12 +221,6 @@ func (s *stream) read() error {
 }
 
 func (s *stream) dispatch(topic string, m wire.Message) error {
-	switch m.(type) {
-	case wire.Request, wire.Accept: // All that a stranger can make us answer. Either may time out.
-		if !s.peer.mayBeAnswered() {
-			return nil
-		}
-	}
 	if t := s.node.topic(topic); t != nil {
 		return t.receive(s, m)
 	}
