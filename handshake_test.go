@@ -314,6 +314,22 @@ func TestSimultaneousOpensLeaveOneStreamAndLoseNothing(t *testing.T) {
 	})
 }
 
+// Its hello may be read so late that the stream which won has come and gone.
+func TestStreamThatLostATieBreakIsNoFailure(t *testing.T) {
+	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
+		loser := p.Open(m.Info())
+		loser.Greet()
+		must(t, loser.Raw.ResetWithError(network.StreamSupplanted))
+		awaitStats(t, m.Node, func(s gossip.Stats) bool { return s.Streams == 0 })
+		must(t, expectEqual("ends", m.Stats().StreamsEnded, gossip.StreamEnds{}))
+
+		must(t, p.Join(m.Info(), topicName).Raw.ResetWithError(network.StreamSupplanted))
+		awaitStats(t, m.Node, func(s gossip.Stats) bool { return s.StreamsEnded == gossip.StreamEnds{Failed: 1} })
+	})
+}
+
 func TestHelloWithAnOlderCounterCannotReplaceAStream(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)

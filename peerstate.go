@@ -216,7 +216,7 @@ func (p *peerState) ended(s *stream) {
 	p.mu.Lock()
 	if p.stream == s {
 		n.counters.streamEnded(nil)
-		if p.fruitless++; s.fruitful {
+		if p.fruitless++; s.fruitful.Load() {
 			p.fruitless = 0
 		}
 		switch {
@@ -276,7 +276,7 @@ func (p *peerState) failLocked(cause error) (aftermath func()) {
 	if p.dial != nil {
 		p.dial.cancel(cause)
 	}
-	if s != nil {
+	if s != nil && !s.lostTieBreak(cause) {
 		n.counters.streamEnded(cause)
 	}
 	n.gate.judge(p.id, cause, n.cfg.timeout)

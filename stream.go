@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -47,7 +48,7 @@ type stream struct {
 	peer   *peerState
 	remote wire.Hello
 
-	fruitful bool // a message of a topic has come; the reader's
+	fruitful atomic.Bool // a message of a topic has come
 
 	// The peer's lock guards the rest.
 	reply              *wire.Hello // ours, while an inbound stream's writer has yet to send it
@@ -173,6 +174,13 @@ func (s *stream) fail(cause error) {
 	s.peer.failIf(cause, func() bool { return s.peer.stream == s && !s.gotAck })
 }
 
+// lostTieBreak reports whether cause says that the peer gave s up for another stream
+// before it carried anything. We may have attached it, if that other one has ended since.
+func (s *stream) lostTieBreak(cause error) bool {
+	reset, ok := errors.AsType[*network.StreamError](cause)
+	return ok && reset.Remote && reset.ErrorCode == network.StreamSupplanted && !s.fruitful.Load()
+}
+
 // reset ends the stream at once. A plain Close would look like a clean end to the peer.
 func (s *stream) reset(cause error) {
 	s.ending.Do(func() {
@@ -210,7 +218,7 @@ func (s *stream) read() error {
 			if saidGoodbye {
 				return violation("%T after the goodbye", m)
 			}
-			s.fruitful = true
+			s.fruitful.Store(true)
 			err = s.dispatch(topic, m)
 			s.node.memory.shedBacklog()
 		}
