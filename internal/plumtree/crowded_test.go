@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -110,4 +111,57 @@ func TestCrowdedTreeKeepsOneDirectBatchAndRefusesTheRest(t *testing.T) {
 	}
 	s.validate(true)
 	s.expect("deliver 1", "a: confirm 1", "a: confirm 3 but [{2 3}]")
+}
+
+func TestPayloadsThatFillWaitingStubsNeedRoomToo(t *testing.T) {
+	for _, crowded := range []bool{false, true} {
+		s := newScript(t, nil, "a")
+		s.follow("a")
+		const size, count = 1 << 20, 30
+		for seq := range uint64(count) {
+			s.hear("a", wire.Data{Batch: stripped(s.message(pub, 3+seq, size))})
+		}
+		limit := maxWindow + size + 1000
+		if s.SetCrowded(crowded); crowded {
+			limit = s.Parked()
+		}
+		for seq := range uint64(count) {
+			s.hear("a", wire.Data{Batch: s.message(pub, 3+seq, size)})
+		}
+		if s.Parked() > limit {
+			t.Errorf("crowded %v: %d bytes are parked, want at most %d", crowded, s.Parked(), limit)
+		}
+
+		// What was turned away is asked for again.
+		s.pass(time.Second)
+		if s.tally("a: graft 1 resend") == 0 {
+			t.Errorf("crowded %v: it was not asked for again", crowded)
+		}
+		for seq := range uint64(count + 1) {
+			s.hear("a", wire.Data{Batch: s.message(pub, 2+seq, size)})
+		}
+		if lines := s.taken(); len(lines) != count+1 || strings.Contains(strings.Join(lines, ""), "rejected") || s.Parked() != 0 {
+			t.Errorf("crowded %v: %d bytes are parked after %q", crowded, s.Parked(), lines)
+		}
+	}
+}
+
+func TestNeighborThatHasUsedItsQuotaGetsPastWhatItCannotSupply(t *testing.T) {
+	for name, flawed := range map[string]func(*script) wire.Data{
+		"deliver 2 rejected": func(s *script) wire.Data { return wire.Data{Batch: stripped(s.message(pub, 2, plain))} },
+		"lost 1":             func(s *script) wire.Data { return wire.Data{Batch: s.message(pub, 3, plain), Skipped: true} },
+	} {
+		s := newScript(t, func(c *Config) { c.MaxMessageSize, c.HistoryBytes = 100_000, 1<<20 }, "a")
+		s.follow("a")
+		for epoch := range uint64(8) {
+			s.hear("a", wire.Data{Batch: s.message(batch.Source{Publisher: "other", Epoch: 1 + epoch}, 4, 100_000)})
+		}
+		for range 2 {
+			s.hear("a", flawed(s))
+			s.pass(time.Second)
+		}
+		if s.tally(name) != 1 {
+			t.Errorf("no %q after the second answer", name)
+		}
+	}
 }

@@ -50,36 +50,26 @@ func (t *Tree) onData(l *link, m wire.Data) {
 	if m.Skipped && !e.dropped { // This holds even if we have no room for b.
 		e.low = max(e.low, b.First)
 	}
-	twin := s.twin(b)
-	// A crowded Tree cannot keep such a batch while it asks around for a better
-	// one. It drops it, and takes it when it has had to ask for it again.
-	balks := t.crowded && !e.dropped && t.fallsShort(s, e, b)
-	switch {
+	switch twin := s.twin(b); {
+	case twin != nil && twin.Batch.Lacks(t.cfg.MaxMessageSize):
+		t.counters.Duplicates += payloads
+		fuller := *twin
+		fuller.Batch, fuller.link = twin.Batch.Merge(b).Within(t.cfg.MaxMessageSize), l
+		if fuller.Batch.Stubs < twin.Batch.Stubs {
+			t.keep(&fuller)
+		}
 	case b.First <= s.got || twin != nil:
 		t.counters.Duplicates += payloads
-		if twin != nil && twin.Batch.Lacks(t.cfg.MaxMessageSize) {
-			t.unpark(twin)
-			twin.Batch = twin.Batch.Merge(b).Within(t.cfg.MaxMessageSize)
-			t.park(twin)
-		} else if e.feeds && s.parent != nil && s.parent != l && !m.Repair && !m.Scouted {
+		if e.feeds && s.parent != nil && s.parent != l && !m.Repair && !m.Scouted {
 			t.prune(s, l)
 		}
-	case balks && e.balked && (!t.cfg.Validate || t.hasRoomInCrowd(l)):
-		s.insert(t.park(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: t.now}))
-		t.takeNext(s)
-	case !t.hasRoomFor(s, l, b):
-		if e.dropped = true; balks {
-			e.balked, s.balked = true, true
-		}
-		t.prune(s, l)
-	default:
+	case t.keep(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: t.now}):
 		if m.Repair {
 			t.counters.Repairs += payloads
 		}
 		if e.feeds && !b.Lacks(t.cfg.MaxMessageSize) {
 			s.parent = l
 		}
-		s.insert(t.park(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: t.now}))
 	}
 	if !e.dropped && b.First <= max(e.low, s.got+1) {
 		e.low = max(e.low, b.Last()+1)
@@ -90,6 +80,29 @@ func (t *Tree) onData(l *link, m wire.Data) {
 		t.spread(s, &b.Header)
 	}
 	t.repair(s)
+}
+
+// keep puts a job among those that wait, and reports whether its link had room for it.
+func (t *Tree) keep(j *Job) bool {
+	s, l := j.source, j.link
+	if t.hasRoomFor(s, l, j.Batch) {
+		t.insert(j)
+		return true
+	}
+	// With no room, we cannot hold a batch that falls short while we ask around for
+	// a better one. We drop it, and take it when we have had to ask for it again.
+	e := t.edge(s, l)
+	balks := !e.dropped && t.fallsShort(s, e, j.Batch)
+	if balks && e.balked && (!t.cfg.Validate || t.hasRoomInCrowd(l)) {
+		t.insert(j)
+		t.takeNext(s)
+		return false
+	}
+	if e.dropped = true; balks {
+		e.balked, s.balked = true, true
+	}
+	t.prune(s, l)
+	return false
 }
 
 // fallsShort reports whether b is the best that its sender has for the hole of s, and leaves some of it open.
@@ -141,11 +154,17 @@ func (s *source) indexAhead(seq uint64) int {
 	return sort.Search(len(s.ahead), func(i int) bool { return s.ahead[i].Batch.First >= seq })
 }
 
-func (s *source) insert(j *Job) {
+// insert parks a job, in place of its twin if it has one.
+func (t *Tree) insert(j *Job) {
+	s := j.source
 	i := s.indexAhead(j.Batch.First)
-	s.ahead = append(s.ahead, nil)
-	copy(s.ahead[i+1:], s.ahead[i:])
-	s.ahead[i] = j
+	if twin := s.twin(j.Batch); twin != nil {
+		t.unpark(twin)
+		s.ahead[i] = j
+	} else {
+		s.ahead = slices.Insert(s.ahead, i, j)
+	}
+	t.park(j)
 }
 
 // parkLimit is how many bytes of one neighbour may wait for a hole or the validator.
@@ -178,7 +197,7 @@ func (t *Tree) hasRoomFor(s *source, l *link, b *batch.Batch) bool {
 	if t.crowded {
 		return b.First == s.got+1 && !b.Lacks(t.cfg.MaxMessageSize) && t.hasRoomInCrowd(l)
 	}
-	if len(s.checking) == 0 && (len(s.ahead) == 0 || b.First < s.ahead[0].Batch.First) {
+	if len(s.checking) == 0 && s.indexAhead(b.First) == 0 {
 		limit = 2 * t.headroom()
 	}
 	// Neither others' backlog nor what waits for this very batch may shut it out.
