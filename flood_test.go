@@ -80,6 +80,7 @@ func pester(t *testing.T, p *scripted.Peer, victim *member, thousands int, next 
 		frame, err := stream.Frame(next(i))
 		must(t, err)
 		if frames = append(frames, frame...); i%1000 == 999 {
+			must(t, stream.Raw.SetWriteDeadline(time.Now().Add(scripted.Patience)))
 			_, err = stream.Raw.Write(frames)
 			must(t, err)
 			frames = frames[:0]

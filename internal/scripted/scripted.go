@@ -23,6 +23,8 @@ import (
 const (
 	// Patience bounds each read and write of a script.
 	Patience = 30 * time.Second
+	// redialPatience outlasts a node's longest back-off, which is 36 s with its jitter.
+	redialPatience = 40 * time.Second
 
 	maxMessageSize = 1 << 20
 )
@@ -82,7 +84,7 @@ func (p *Peer) Accept() *Stream {
 	select {
 	case raw := <-p.inbound:
 		return p.wrap(raw)
-	case <-time.After(Patience):
+	case <-time.After(redialPatience):
 		p.t.Fatalf("scripted peer: no stream came")
 		return nil
 	}
