@@ -43,6 +43,8 @@ func pacedSwarm(t *testing.T, tr testutil.Transport, size int, patience time.Dur
 	for _, m := range members {
 		m.expectAll(t, members[0])
 	}
+	// The last is the slow reader. From across the ring, its pace has to pass through relays.
+	members[size/2], members[size-1] = members[size-1], members[size/2]
 	return members
 }
 
