@@ -94,6 +94,7 @@ func WithPeerTimeout(d time.Duration) Option {
 
 // WithMemoryLimit bounds the histories and queues of all topics together, 256 MiB
 // by default. Near the limit, the topics that hold most give up their oldest messages.
+// What cannot be dropped may exceed it: see docs/limits.md.
 func WithMemoryLimit(bytes int) Option {
 	return func(c *nodeConfig) error {
 		if bytes <= 0 {

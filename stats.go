@@ -14,7 +14,8 @@ type Stats struct {
 	// Duplicates counts payloads that were received again, and Scrubbed the queued
 	// entries that were dropped because their stream or their topic had ended.
 	Duplicates, Scrubbed uint64
-	// StreamsEnded counts the streams that got past their hellos and have ended.
+	// StreamsEnded counts the streams that got past their hellos and have ended,
+	// but for those that the peer gave up for another before it had used them.
 	StreamsEnded StreamEnds
 	// PerTopic has an entry for each topic that the node is in.
 	PerTopic map[string]TopicStats
@@ -24,7 +25,7 @@ type Stats struct {
 type StreamEnds struct {
 	Graceful uint64 // by the closing handshake
 	Failed   uint64 // by the network, or the peer's reset
-	Stalled  uint64 // the peer owed an answer and moved no bytes
+	Stalled  uint64 // the peer owed an answer and moved no bytes, or left too much unread
 	Violated uint64 // the peer broke the protocol
 	Replaced uint64 // by a newer stream with the same peer
 	Aborted  uint64 // by ResetPeer, Block or Close
