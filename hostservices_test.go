@@ -73,8 +73,13 @@ func TestRefusalByTheResourceManagerCostsOnlyThatStream(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		net := patientNetwork(t, transport)
 		rationed := join(t, addRationedNode(t, net, rcmgr.ResourceLimits{Streams: 2, Memory: 256 << 10}))
-		friend := join(t, net.AddNode(), via(rationed.Node))
+		// It asks the friend first, in vain. If both opened at once, the loser would take the second slot for a moment.
+		outsider := net.AddNode()
+		outsider.Host.Dial(rationed.Host)
+		awaitOnlyGracefulEnds(t, rationed.Node, 1)
+		friend := join(t, outsider, via(rationed.Node))
 		awaitNeighbors(t, 1, friend)
+		awaitService(t, rationed.Node, 1, 1, 64<<10)
 		second, third := newScriptedPeer(t, net), newScriptedPeer(t, net)
 		large := second.Join(rationed.Info(), topicName)
 
