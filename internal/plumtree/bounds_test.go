@@ -229,6 +229,7 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 				}
 			case 14:
 				s.SetCrowded(yes())
+				s.SetCapacity(rapid.SampledFrom([]int{2000, 1 << 20}).Draw(rt, "capacity"))
 			case 15:
 				if s.now < bookmarkLife/2 { // Once the bookmark has gone, a replay that lies about its age is new.
 					s.pass(historyAge + watermarkLife)
