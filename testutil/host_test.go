@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
@@ -13,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
+	"go.uber.org/goleak"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
@@ -115,14 +117,13 @@ func TestEndedHostsLeaveNoGoroutines(t *testing.T) {
 		}
 		visit() // the first connection starts goroutines that stay
 		time.Sleep(time.Minute)
-		before := runtime.NumGoroutine()
+		before := goleak.IgnoreCurrent()
 		for range 20 {
 			visit()
 		}
 		time.Sleep(time.Minute)
-		if after := runtime.NumGoroutine(); after > before {
-			t.Errorf("%d goroutines grew to %d", before, after)
-		}
+		synctest.Wait() // Periodic work may be due at this very instant.
+		goleak.VerifyNone(t, before)
 	}, testutil.Simnet)
 }
 
