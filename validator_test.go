@@ -89,6 +89,34 @@ func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWithAnotherNeighbor(t *te
 	})
 }
 
+// On a ring of seven, the reader's other neighbour hears the scout from the reader, and waits for it.
+func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWhoseOtherNeighborIsItsChild(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		nodes := testutil.NewSwarm(t, transport, 7).Nodes
+		var ring []*member
+		for i, n := range nodes {
+			before, after := nodes[(i+6)%7], nodes[(i+1)%7]
+			opts := []gossip.TopicOption{only(before, after), via(before)}
+			if i == 1 {
+				opts = append(opts, gossip.WithValidator(func(context.Context, *gossip.Message) error { return errSpam }))
+			}
+			ring = append(ring, join(t, n, opts...))
+		}
+		awaitNeighbors(t, 2, ring...)
+
+		for _, size := range []int{1000, 8, 100_000} {
+			time.Sleep(2 * time.Second) // After a silence the tree is built anew.
+			for range 3 {
+				ring[0].publish(t, 5, size)
+				time.Sleep(100 * time.Millisecond)
+			}
+			for _, reader := range ring[2:] {
+				reader.expectAll(t, ring[0])
+			}
+		}
+	})
+}
+
 func TestSlowValidatorStallsNoOtherTopicAndLosesNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)

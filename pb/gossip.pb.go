@@ -1497,7 +1497,8 @@ type Have struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Low           uint64                 `protobuf:"varint,1,opt,name=low,proto3" json:"low,omitempty"`
 	Watermark     uint64                 `protobuf:"varint,2,opt,name=watermark,proto3" json:"watermark,omitempty"`
-	Age           uint64                 `protobuf:"varint,3,opt,name=age,proto3" json:"age,omitempty"` // since the sender reached the watermark
+	Age           uint64                 `protobuf:"varint,3,opt,name=age,proto3" json:"age,omitempty"`     // since the sender reached the watermark
+	Stuck         bool                   `protobuf:"varint,4,opt,name=stuck,proto3" json:"stuck,omitempty"` // it was not given what comes next, so nobody should wait for it
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1551,6 +1552,13 @@ func (x *Have) GetAge() uint64 {
 		return x.Age
 	}
 	return 0
+}
+
+func (x *Have) GetStuck() bool {
+	if x != nil {
+		return x.Stuck
+	}
+	return false
 }
 
 // Confirm says that the sender has stored the seqs up to the watermark.
@@ -1728,11 +1736,12 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x05Graft\x12\x1c\n" +
 	"\twatermark\x18\x01 \x01(\x04R\twatermark\x12\x16\n" +
 	"\x06resend\x18\x02 \x01(\bR\x06resend\"\a\n" +
-	"\x05Prune\"H\n" +
+	"\x05Prune\"^\n" +
 	"\x04Have\x12\x10\n" +
 	"\x03low\x18\x01 \x01(\x04R\x03low\x12\x1c\n" +
 	"\twatermark\x18\x02 \x01(\x04R\twatermark\x12\x10\n" +
-	"\x03age\x18\x03 \x01(\x04R\x03age\"q\n" +
+	"\x03age\x18\x03 \x01(\x04R\x03age\x12\x14\n" +
+	"\x05stuck\x18\x04 \x01(\bR\x05stuck\"q\n" +
 	"\aConfirm\x12\x1c\n" +
 	"\twatermark\x18\x01 \x01(\x04R\twatermark\x12\x16\n" +
 	"\x06unread\x18\x02 \x01(\x04R\x06unread\x12\x18\n" +

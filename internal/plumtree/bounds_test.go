@@ -202,7 +202,7 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 			case 4:
 				s.hear(p, wire.Graft{Source: source, Watermark: seq(), Resend: yes()})
 			case 5:
-				s.hear(p, wire.Have{Source: source, Low: seq(), Watermark: seq(), Age: age()})
+				s.hear(p, wire.Have{Source: source, Low: seq(), Watermark: seq(), Age: age(), Stuck: yes()})
 			case 6:
 				s.hear(p, wire.Confirm{Source: source, Watermark: seq(), Unread: seq(), Refused: []wire.Span{{First: seq(), Last: seq()}}, Direct: yes()})
 			case 7:

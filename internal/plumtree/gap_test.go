@@ -74,6 +74,39 @@ func TestOneRelayCannotCensorPayload(t *testing.T) {
 	}
 }
 
+func TestNodeThatIsRefusedTellsThoseBehindItOnce(t *testing.T) {
+	s := newScript(t, nil, "censor", "child")
+	s.follow("censor")
+	s.hear("censor", wire.Data{Batch: stripped(s.message(pub, 2, plain))})
+	s.pass(holeGrace / 2)
+	s.hear("censor", wire.Data{Batch: stripped(s.message(pub, 3, plain))})
+	s.expect("child: stuck 1")
+}
+
+func TestNodeWithOnlyAStuckFeederSaysThatItIsStuckToo(t *testing.T) {
+	s := newScript(t, nil, "a", "child")
+	s.follow("a")
+	for range 2 {
+		s.hear("a", wire.Have{Source: pub, Low: 1, Watermark: 1, Stuck: true})
+	}
+	s.expect("child: stuck 1")
+}
+
+func TestStuckFeederIsNotWaitedForAndHearsOfWhatWeGet(t *testing.T) {
+	s := newScript(t, nil, "a", "b")
+	s.follow("a")
+	s.scoutFrom("a", 2)
+	s.haveFrom("b", 1, 2)
+	s.pass(holeGrace / 2)
+	s.taken()
+	s.hear("a", wire.Have{Source: pub, Low: 1, Watermark: 1, Stuck: true})
+	s.expect("b: graft 1")
+	s.quiet = []string{"confirm"}
+	s.dataFrom("b", 2)
+	s.pass(reportEvery)
+	s.expect("deliver 2", "a: have 1-2 age 100ms")
+}
+
 func TestPayloadOverOurLimitIsNotAskedForAgain(t *testing.T) {
 	s := newScript(t, func(c *Config) { c.MaxMessageSize = plain }, "a", "b")
 	s.follow("a")

@@ -42,6 +42,7 @@ func (t *Tree) onData(l *link, m wire.Data) {
 		return
 	}
 	e := t.edge(s, l)
+	e.stuck = e.stuck && b.Last() <= e.has
 	e.has, e.claim = max(e.has, b.Last()), max(e.claim, b.Last())
 	born := t.now - m.Age
 	t.noteStart(s, m.Start, &b.Header, born)
@@ -292,7 +293,7 @@ func (s *source) begin() {
 // check puts a job in line for the validator.
 func (t *Tree) check(s *source, j *Job, last uint64) {
 	s.begin()
-	s.got, s.waiting = last, false
+	s.got, s.waiting, s.warned = last, false, false
 	if s.balked {
 		s.balked = false
 		for i := range s.edges {

@@ -34,6 +34,10 @@ func (t *Tree) onHave(l *link, m wire.Have) {
 	if s == t.own.source {
 		return
 	}
+	if e.stuck = m.Stuck; e.stuck {
+		e.claim = e.has // It takes its scouts back, and so must hear of what we get.
+		t.report(s)
+	}
 	if !e.feeds { // A feeder's Have may have overtaken the batches below Low.
 		e.floor = m.Low
 		if news {
@@ -95,6 +99,7 @@ type survey struct {
 	feeders  int     // how many that we have asked may still deliver
 	dataAt   instant // when one of those last sent us any batch
 	promised bool    // one of those has scouted what we wait for
+	stuck    bool    // one that we have asked says that it cannot go on
 	hopeful  bool    // one says that it has some
 	untried  bool    // one of those has not balked
 	active   bool    // a feeder that says so is sending us batches
@@ -105,7 +110,9 @@ type survey struct {
 func (t *Tree) survey(s *source, end uint64, lately time.Duration) (v survey) {
 	for l := range t.eachLink {
 		e := t.edge(s, l)
-		if e.feeds && !e.dropped && (e.claim <= s.got || e.low <= min(end, e.claim)) {
+		if e.feeds && e.stuck && e.has <= s.got {
+			v.stuck = true
+		} else if e.feeds && !e.dropped && (e.claim <= s.got || e.low <= min(end, e.claim)) {
 			v.feeders++
 			v.dataAt = max(v.dataAt, l.dataAt)
 			v.promised = v.promised || e.claim > max(e.has, s.got)
@@ -166,6 +173,9 @@ func (t *Tree) repair(s *source) {
 		wait := max(2*t.longestRTT(), minGraftWait)
 		end, since := s.hole()
 		v := t.survey(s, end, wait)
+		if v.stuck && v.feeders == 0 && v.next == nil {
+			t.warn(s)
+		}
 		if since == never && v.next == nil {
 			s.waiting = false
 			return
@@ -180,8 +190,27 @@ func (t *Tree) repair(s *source) {
 			t.giveUp(s)
 			continue
 		}
+		if v.refusal || s.balked {
+			t.warn(s)
+		}
 		t.repairBy(s, due)
 		return
+	}
+}
+
+// warn tells the neighbours that are behind, once for each hole, to look elsewhere.
+// They may be waiting for us, and for longer than we will wait for them.
+func (t *Tree) warn(s *source) {
+	if s.warned {
+		return
+	}
+	s.warned = true
+	for l := range t.eachLink {
+		if e := t.edge(s, l); l.synced && e.claim <= s.got && (!e.stuck || !e.feeds) {
+			have := t.have(s, l)
+			have.Stuck = true
+			t.env.Send(l.peer, have)
+		}
 	}
 }
 

@@ -111,14 +111,17 @@ func (t *Tree) readBelow(s *source, except *link) uint64 {
 	return read
 }
 
-func (t *Tree) sendHave(s *source, l *link) {
+func (t *Tree) sendHave(s *source, l *link) { t.env.Send(l.peer, t.have(s, l)) }
+
+// have returns a Have for l, and notes that l has been told.
+func (t *Tree) have(s *source, l *link) wire.Have {
 	e := t.edge(s, l)
 	e.told, e.stated = max(e.told, s.mark), s.mark
 	low := s.low()
 	if e.claim == 0 && !t.owes(s, l) {
 		low = s.mark + 1
 	}
-	t.env.Send(l.peer, wire.Have{Source: s.id, Low: low, Watermark: s.mark, Age: t.now - s.markAt})
+	return wire.Have{Source: s.id, Low: low, Watermark: s.mark, Age: t.now - s.markAt}
 }
 
 func (t *Tree) confirm(s *source, l *link, watermark, read uint64, refused []wire.Span) {

@@ -88,6 +88,9 @@ func (s *script) Send(to peer.ID, m wire.Broadcast) {
 		text = "prune"
 	case wire.Have:
 		text = fmt.Sprintf("have %d-%d age %v", m.Low, m.Watermark, m.Age)
+		if m.Stuck {
+			text = fmt.Sprint("stuck ", m.Watermark)
+		}
 	case wire.Confirm:
 		text = fmt.Sprint("confirm ", m.Watermark, flag(m.Unread > 0, fmt.Sprint("unread ", m.Unread)), flag(m.Refused != nil, fmt.Sprint("but ", m.Refused)))
 	case wire.Ask:

@@ -54,6 +54,7 @@ type source struct {
 	busy      busyness
 	waiting   bool
 	balked    bool // some edge is
+	warned    bool // the neighbours have heard that we are stuck at got
 	inStuck   bool
 	inReports bool
 	forgotten bool
@@ -80,6 +81,7 @@ type edge struct {
 	feeds   bool  // it sends us every batch
 	dropped bool  // we discarded something that it sent
 	balked  bool  // that was its best for our hole, and fell short
+	stuck   bool  // it says that it cannot get past has
 	skipped bool  // we moved sent without sending
 	queued  bool  // the source is in the link's backlog
 }

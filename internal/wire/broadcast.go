@@ -66,6 +66,7 @@ type Have struct {
 	Source         batch.Source
 	Low, Watermark uint64
 	Age            time.Duration // since the sender reached the watermark
+	Stuck          bool          // it was not given what comes next, so nobody should wait for it
 }
 
 // Confirm says that the sender has stored the seqs up to the watermark.

@@ -124,7 +124,7 @@ func decodeOfSource(f *pb.Frame, source batch.Source) (Message, error) {
 		return Graft{Source: source, Watermark: seq(kind.Graft.GetWatermark()), Resend: kind.Graft.GetResend()}, nil
 	case *pb.Frame_Have:
 		m := kind.Have
-		return Have{Source: source, Low: seq(m.GetLow()), Watermark: seq(m.GetWatermark()), Age: duration(m.GetAge())}, nil
+		return Have{Source: source, Low: seq(m.GetLow()), Watermark: seq(m.GetWatermark()), Age: duration(m.GetAge()), Stuck: m.GetStuck()}, nil
 	case *pb.Frame_Confirm:
 		m := kind.Confirm
 		refused, err := decodeSpans(m.GetRefused())

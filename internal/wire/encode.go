@@ -124,7 +124,7 @@ func encodeBroadcast(f *pb.Frame, m Broadcast) (source batch.Source, body []byte
 		f.Kind = &pb.Frame_Prune{Prune: &pb.Prune{}}
 		source = m.Source
 	case Have:
-		f.Kind = &pb.Frame_Have{Have: &pb.Have{Low: m.Low, Watermark: m.Watermark, Age: uint64(m.Age)}}
+		f.Kind = &pb.Frame_Have{Have: &pb.Have{Low: m.Low, Watermark: m.Watermark, Age: uint64(m.Age), Stuck: m.Stuck}}
 		source = m.Source
 	case Confirm:
 		confirm := &pb.Confirm{Watermark: m.Watermark, Unread: m.Unread, Direct: m.Direct}

@@ -87,7 +87,7 @@ func everyMessage(t testing.TB, i identity) []wire.Message {
 		wire.Data{Batch: i.batch(t, true, nil), Repair: true},
 		wire.Scout{Header: &b.Header, Start: start, Expired: true}, wire.Scout{Header: &b.Header},
 		wire.Graft{Source: b.Source, Watermark: 1, Resend: true}, wire.Graft{Source: b.Source}, wire.Prune{Source: b.Source},
-		wire.Have{Source: b.Source, Low: 1, Watermark: 2, Age: 3}, wire.Have{Source: b.Source},
+		wire.Have{Source: b.Source, Low: 1, Watermark: 2, Age: 3, Stuck: true}, wire.Have{Source: b.Source},
 		wire.Confirm{Source: b.Source, Watermark: 9, Unread: 2, Refused: []wire.Span{{First: 1, Last: 1}, {First: 3, Last: 8}}, Direct: true},
 		wire.Confirm{Source: b.Source},
 	}
