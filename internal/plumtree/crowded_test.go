@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -57,6 +58,20 @@ func TestOneRelayCannotCensorCrowdedTree(t *testing.T) {
 	}
 	s.dataFrom("b", 2)
 	s.expect("censor: prune", "b: graft 1", "deliver 2")
+}
+
+func TestScoutedAnswerDoesNotCutShortTheWaitAfterABalk(t *testing.T) {
+	s := newScript(t, nil, "censor", "b")
+	s.follow("censor")
+	s.SetCrowded(true)
+	s.haveFrom("b", 1, 2)
+	for range 2 {
+		s.hear("censor", wire.Data{Batch: stripped(s.message(pub, 2, plain)), Scouted: true})
+	}
+	s.dataFrom("b", 2)
+	if lines := s.taken(); !slices.Contains(lines, "deliver 2") {
+		t.Fatalf("got %q", lines)
+	}
 }
 
 func TestCrowdedTreeLetsNeighborFillTheHoleThatItsBatchesWaitFor(t *testing.T) {

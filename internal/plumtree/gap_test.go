@@ -92,6 +92,40 @@ func TestNodeWithOnlyAStuckFeederSaysThatItIsStuckToo(t *testing.T) {
 	s.expect("child: stuck 1")
 }
 
+func TestWarningFollowsWhatTheValidatorStillHas(t *testing.T) {
+	s := newScript(t, validating, "censor", "child")
+	s.dataFrom("censor", 1)
+	s.hear("censor", wire.Data{Batch: stripped(s.message(pub, 2, plain))})
+	s.expect()
+	s.validate(true)
+	s.expect("deliver 1", "child: stuck 1")
+}
+
+func TestWarningsArePacedLikeOtherHints(t *testing.T) {
+	s := newScript(t, nil, "a", "child")
+	s.follow("a")
+	for seq := uint64(2); seq <= 50; seq++ {
+		s.dataFrom("a", seq)
+		s.hear("a", wire.Have{Source: pub, Low: 1, Watermark: seq, Stuck: true})
+	}
+	s.pass(time.Second)
+	if warnings := s.tally("child: stuck"); warnings != 2 {
+		t.Fatalf("%d warnings, want the first and the last", warnings)
+	}
+}
+
+func TestStuckNeighborThatHasScoutedIsStillWaitedForBeforeAGap(t *testing.T) {
+	s := newScript(t, nil, "b", "censor")
+	s.follow("b")
+	s.scoutFrom("b", 2)
+	s.hear("b", wire.Have{Source: pub, Low: 1, Watermark: 1, Stuck: true})
+	s.hear("censor", wire.Data{Batch: stripped(s.message(pub, 2, plain))})
+	s.pass(timeout / 2)
+	s.taken()
+	s.dataFrom("b", 2)
+	s.expect("deliver 2")
+}
+
 func TestStuckFeederIsNotWaitedForAndHearsOfWhatWeGet(t *testing.T) {
 	s := newScript(t, nil, "a", "b")
 	s.follow("a")
@@ -101,7 +135,7 @@ func TestStuckFeederIsNotWaitedForAndHearsOfWhatWeGet(t *testing.T) {
 	s.taken()
 	s.hear("a", wire.Have{Source: pub, Low: 1, Watermark: 1, Stuck: true})
 	s.expect("b: graft 1")
-	s.quiet = []string{"confirm"}
+	s.quiet, s.readers = nil, 1 // While it is unread, no Confirm tells the feeder.
 	s.dataFrom("b", 2)
 	s.pass(reportEvery)
 	s.expect("deliver 2", "a: have 1-2 age 100ms")

@@ -94,7 +94,7 @@ func (t *Tree) keep(j *Job) bool {
 	// a better one. We drop it, and take it when we have had to ask for it again.
 	e := t.edge(s, l)
 	balks := !e.dropped && t.fallsShort(s, e, j.Batch)
-	if balks && e.balked && (!t.cfg.Validate || t.hasRoomInCrowd(l)) {
+	if balks && e.lastTry && (!t.cfg.Validate || t.hasRoomInCrowd(l)) {
 		t.insert(j)
 		t.takeNext(s)
 		return false
@@ -297,7 +297,7 @@ func (t *Tree) check(s *source, j *Job, last uint64) {
 	if s.balked {
 		s.balked = false
 		for i := range s.edges {
-			s.edges[i].balked = false
+			s.edges[i].balked, s.edges[i].lastTry = false, false
 		}
 	}
 	if len(s.checking) == 0 && (!t.cfg.Validate || j.Batch == nil) {

@@ -35,7 +35,6 @@ func (t *Tree) onHave(l *link, m wire.Have) {
 		return
 	}
 	if e.stuck = m.Stuck; e.stuck {
-		e.claim = e.has // It takes its scouts back, and so must hear of what we get.
 		t.report(s)
 	}
 	if !e.feeds { // A feeder's Have may have overtaken the batches below Low.
@@ -201,10 +200,14 @@ func (t *Tree) repair(s *source) {
 // warn tells the neighbours that are behind, once for each hole, to look elsewhere.
 // They may be waiting for us, and for longer than we will wait for them.
 func (t *Tree) warn(s *source) {
-	if s.warned {
+	if s.warned || len(s.checking) > 0 { // Until then they have yet to get what we have.
 		return
 	}
-	s.warned = true
+	if t.now < s.mayWarnAt {
+		t.repairBy(s, s.mayWarnAt)
+		return
+	}
+	s.warned, s.mayWarnAt = true, t.now+reportEvery
 	for l := range t.eachLink {
 		if e := t.edge(s, l); l.synced && e.claim <= s.got && (!e.stuck || !e.feeds) {
 			have := t.have(s, l)
@@ -233,6 +236,8 @@ func (t *Tree) askNext(s *source, v survey, wait time.Duration) instant {
 		return min(due, t.now+busyGraftWait) // by when a feeder may have fallen silent
 	}
 	t.graft(s, v.next)
+	e := t.edge(s, v.next)
+	e.lastTry = e.balked
 	return t.now + wait
 }
 

@@ -79,10 +79,14 @@ func (t *Tree) reportTo(s *source, l *link, all bool) (left bool) {
 			left = true
 		}
 	}
+	known := max(e.told, e.claim)
+	if e.stuck { // A scout, its own or ours, does not show who has the payload.
+		known = max(e.has, e.stated)
+	}
 	switch {
 	case l.leaving && e.stated < s.mark:
 		t.sendHave(s, l)
-	case e.child || max(e.told, e.claim) >= s.mark:
+	case e.child || known >= s.mark:
 	case e.told == 0 && e.claim == 0:
 		// It may know nothing of the source. A scout is about to tell it, or we do now.
 		if s.scouted == s.mark && !all {

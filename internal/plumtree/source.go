@@ -47,6 +47,7 @@ type source struct {
 	waitingSince instant // when got last moved, or we learned that it should
 	askedAt      instant // the last Graft of this wait
 	topAt        instant
+	mayWarnAt    instant
 
 	idle      *list.Element // in Tree.byIdle
 	activeAt  instant
@@ -81,6 +82,7 @@ type edge struct {
 	feeds   bool  // it sends us every batch
 	dropped bool  // we discarded something that it sent
 	balked  bool  // that was its best for our hole, and fell short
+	lastTry bool  // we have asked it again since, after the others had their time
 	stuck   bool  // it says that it cannot get past has
 	skipped bool  // we moved sent without sending
 	queued  bool  // the source is in the link's backlog
