@@ -79,6 +79,9 @@ func (t *Tree) graft(s *source, l *link) {
 	t.reportHorizon() // It decides where the answer begins.
 	t.env.Send(l.peer, wire.Graft{Source: s.id, Watermark: s.got, Resend: e.dropped})
 	e.feeds, e.dropped, e.wins, e.toldRead = true, false, 0, s.got
+	if s.started && t.readBelow(s, l) < s.got {
+		e.toldRead = 0 // The Graft overstates it.
+	}
 	s.askedAt = t.now
 }
 

@@ -72,7 +72,7 @@ func (t *Tree) reportTo(s *source, l *link, all bool) (left bool) {
 		switch {
 		case toPublisher:
 			t.confirmToPublisher(s, l, read)
-		case read == e.toldRead:
+		case read <= e.toldRead: // A step back slows no publisher, and would circle for good if children form a cycle.
 		case all || t.load.isBusy(t.now, s.busy):
 			t.confirm(s, l, s.mark, read, nil)
 		default:
