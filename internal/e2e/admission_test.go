@@ -9,7 +9,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/scripted"
@@ -227,43 +226,5 @@ func TestBlockEndsTheStreamAndRejectsThePublisherByEveryRouteUntilUnblock(t *tes
 		awaitNeighbors(t, 2, guard)
 		pest.publish(t, 2, 1000)
 		expectRejected(t, guard, pest.ID(), 5, 4)
-	})
-}
-
-func TestTwoProtocolIDsOnOneHostAreIndependentNodes(t *testing.T) {
-	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		const private protocol.ID = "/private/1"
-		net := testutil.NewNetwork(t, transport)
-		a, b := linkedPair(t, net)
-		privateA := join(t, a.Host.Mount(gossip.WithProtocolID(private)))
-		privateB := join(t, b.Host.Mount(gossip.WithProtocolID(private)), via(a.Node))
-		awaitNeighbors(t, 1, privateA, privateB)
-		stillTalk(t, a, b)
-		if got := privateB.Stats().PerTopic[topicName]; got.Copies > 0 {
-			t.Errorf("messages crossed over: %+v", got)
-		}
-
-		// b dialled the connection, which its other node still needs.
-		must(t, b.Shutdown(soon(t)))
-		testutil.CheckClean(t, b.Host)
-		time.Sleep(time.Minute)
-		stillTalk(t, privateA, privateB)
-		if ends := privateB.Stats().StreamsEnded; ends != (gossip.StreamEnds{}) || !b.Host.ConnManager().IsProtected(a.ID(), "") {
-			t.Errorf("the other node lost its stream or its protection: %+v", ends)
-		}
-	})
-}
-
-func TestViewSizeBoundsTheNeighborsAndEveryoneStillHears(t *testing.T) {
-	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, transport, 10).Nodes, gossip.WithViewSizes(4, 6))
-		time.Sleep(30 * time.Second)
-		members[3].publish(t, 5, 1000)
-		for _, m := range members {
-			m.expectAll(t, members[3])
-			if got := len(m.topic.Neighbors()); got > 4 {
-				t.Errorf("%d neighbours", got)
-			}
-		}
 	})
 }

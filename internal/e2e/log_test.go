@@ -1,14 +1,10 @@
 package e2e
 
 import (
-	"bufio"
-	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,60 +14,6 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
-
-// A journal holds what the gossip logger has written.
-type journal struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-// openJournal takes the log from stderr until the test ends. Call it outside any bubble.
-func openJournal(t *testing.T, level logging.LogLevel) *journal {
-	config, j, done := logging.GetConfig(), new(journal), make(chan struct{})
-	logging.SetupLogging(logging.Config{Level: logging.LevelError, SubsystemLevels: map[string]logging.LogLevel{"gossip": level}})
-	pipe := logging.NewPipeReader()
-	go func() {
-		defer close(done)
-		for lines := bufio.NewScanner(pipe); lines.Scan(); {
-			var entry struct{ Logger, Msg string }
-			if json.Unmarshal(lines.Bytes(), &entry) == nil && entry.Logger == "gossip" {
-				j.mu.Lock()
-				j.lines = append(j.lines, entry.Msg)
-				j.mu.Unlock()
-			}
-		}
-	}()
-	t.Cleanup(func() {
-		_ = pipe.Close()
-		<-done
-		logging.SetupLogging(config)
-	})
-	return j
-}
-
-// with returns the lines so far that contain all of the parts.
-func (j *journal) with(parts ...string) []string {
-	// The pipe takes a line only once those before it are stored.
-	logging.Logger("journal").Error("flush")
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(j.lines), func(line string) bool {
-		return slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, part) })
-	})
-}
-
-func (j *journal) await(t *testing.T, parts ...string) (line string) {
-	t.Helper()
-	untilNil(t, func() error {
-		found := j.with(parts...)
-		if len(found) == 0 {
-			return fmt.Errorf("no line with %q among %q", parts, j.with())
-		}
-		line = found[0]
-		return nil
-	})
-	return line
-}
 
 // sendGarbage has a new peer break the protocol.
 func sendGarbage(t *testing.T, net *testutil.Network, n *testutil.Node) {
@@ -123,7 +65,7 @@ func TestPeersCannotFloodTheLog(t *testing.T) {
 	})
 }
 
-func TestLinesBelowTheLevelDoNotCrowdOutAWarning(t *testing.T) {
+func TestLinesBelowTheLevelDoNotDisplaceAWarning(t *testing.T) {
 	log := openJournal(t, logging.LevelWarn)
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)

@@ -79,13 +79,6 @@ func TestStatsCountEndedStreamsByCause(t *testing.T) {
 	})
 }
 
-func linkTo(t *testing.T, net *testutil.Network, m *member) *member {
-	t.Helper()
-	neighbor := join(t, net.AddNode(), via(m.Node))
-	awaitNeighbors(t, 1, neighbor)
-	return neighbor
-}
-
 func TestDuplicatesNeverDipWhileTopicsEnd(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		net := patientNetwork(t, transport)
@@ -117,7 +110,7 @@ func TestDuplicatesNeverDipWhileTopicsEnd(t *testing.T) {
 		defer func() { close(stop); <-stopped }()
 		const rounds = 50
 		for range rounds {
-			m := join(t, n, admitOnly(r.id()))
+			m := join(t, n, only(r.id()))
 			r.say(wire.Request{Link: 1}, data, data, wire.Disconnect{Link: 1})
 			_ = m.topic.Leave(within(t, 0))
 		}

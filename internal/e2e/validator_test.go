@@ -26,20 +26,11 @@ func refuseSpam(_ context.Context, m *gossip.Message) error {
 	return nil
 }
 
-// expectRejected reads up to a publisher's last message, and checks how it was split.
-func expectRejected(t *testing.T, m *member, from peer.ID, delivered, rejected int) {
-	t.Helper()
-	must(t, m.hear(soon(t), from, delivered+rejected))
-	if c := m.tally; c.messages[from] != delivered || c.missed[from] != rejected || c.gaps[gossip.GapRejected] != rejected {
-		t.Fatalf("%d messages and gaps %v, want %d messages and %d rejected", c.messages[from], c.gaps, delivered, rejected)
-	}
-}
-
 func TestRejectedMessageIsNeitherDeliveredNorRelayedAndItsBatchPasses(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)
 		judge := join(t, net.AddNode(), gossip.WithValidator(refuseSpam))
-		leaf := join(t, net.AddNode(), via(judge.Node), admitOnly(judge.ID()))
+		leaf := join(t, net.AddNode(), via(judge.Node), only(judge.ID()))
 		awaitNeighbors(t, 1, leaf)
 		author := rogueNeighbor(t, newScriptedPeer(t, net), judge.Node)
 
@@ -68,7 +59,7 @@ func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWithAnotherNeighbor(t *te
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		swarm := testutil.NewSwarm(t, transport, 4)
 		source, censor, honest, sink := swarm.Nodes[0], swarm.Nodes[1], swarm.Nodes[2], swarm.Nodes[3]
-		relays, ends := admitOnly(censor.ID(), honest.ID()), admitOnly(source.ID(), sink.ID())
+		relays, ends := only(censor.ID(), honest.ID()), only(source.ID(), sink.ID())
 		publisher, reader := join(t, source, relays), join(t, sink, relays)
 		// The censor's copy is always the first to arrive.
 		join(t, censor, ends, via(source), via(sink), gossip.WithValidator(func(context.Context, *gossip.Message) error { return errSpam }))
@@ -96,7 +87,7 @@ func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWhoseOtherNeighborIsItsCh
 		var ring []*member
 		for i, n := range nodes {
 			before, after := nodes[(i+6)%7], nodes[(i+1)%7]
-			opts := []gossip.TopicOption{only(before, after), via(before)}
+			opts := []gossip.TopicOption{only(before.ID(), after.ID()), via(before)}
 			if i == 1 {
 				opts = append(opts, gossip.WithValidator(func(context.Context, *gossip.Message) error { return errSpam }))
 			}

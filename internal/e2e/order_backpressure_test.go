@@ -26,12 +26,12 @@ const (
 func pacedSwarm(t *testing.T, tr testutil.Transport, size int, patience time.Duration) (members []*member) {
 	t.Helper()
 	nodes := testutil.NewSwarm(t, tr, size, testutil.WithNodeOptions(gossip.WithMaxMessageSize(2048))).Nodes
-	near := make([][]*testutil.Node, size)
+	near := make([][]peer.ID, size)
 	for i, n := range nodes {
 		opts := []gossip.TopicOption{gossip.WithHistory(time.Hour, smallHistory), gossip.WithPatience(patience)}
 		for j, other := range nodes {
 			if apart := (i - j + size) % size; apart != 0 && slices.Contains([]int{1, 4, size - 1, size - 4}, apart) {
-				near[i], opts = append(near[i], other), append(opts, via(other))
+				near[i], opts = append(near[i], other.ID()), append(opts, via(other))
 			}
 		}
 		members = append(members, join(t, n, append(opts, only(near[i]...))...))

@@ -9,96 +9,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
-
-// awaitNothingHeld waits until neither node has a stream, a queue or a protection for the other.
-func awaitNothingHeld(t *testing.T, a, b *testutil.Node) {
-	t.Helper()
-	for n, other := range map[*testutil.Node]peer.ID{a: b.ID(), b: a.ID()} {
-		awaitStats(t, n, func(s gossip.Stats) bool {
-			return s.Streams == 0 && s.QueuedBytes == 0 && len(gossipStreams(n.Host)) == 0
-		})
-		awaitUnprotected(t, n, other)
-	}
-}
-
-func TestLastLeaveQuitsTheTopicAndEndsTheStreamByItsHandshake(t *testing.T) {
-	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport, withoutTimeouts()))
-		second, err := b.Join(topicName)
-		must(t, err)
-		must(t, b.topic.Leave(soon(t)))
-		must(t, second.Publish(soon(t), []byte("still here")))
-
-		took := stopwatch(t, transport)
-		must(t, second.Leave(soon(t)))
-		took("Leave", 500*time.Millisecond)
-		if s := b.Stats(); s.Topics != 0 || s.HistoryBytes != 0 {
-			t.Errorf("after the last Leave the stats are %+v", s)
-		}
-		expectDown(t, a, gossip.DownLeft)
-		must(t, expectEqual("messages before DownLeft", a.tally.messages[b.ID()], 1))
-		awaitNothingHeld(t, a.Node, b.Node)
-		for _, m := range []*member{a, b} {
-			if ends := m.Stats().StreamsEnded; ends.Graceful == 0 || ends != (gossip.StreamEnds{Graceful: ends.Graceful}) {
-				t.Errorf("the streams ended by %+v", ends)
-			}
-		}
-	})
-}
-
-func TestLeaveKeepsAStreamThatAnotherTopicUses(t *testing.T) {
-	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport))
-		otherA, otherB := joinTopic(t, a.Node, "other"), joinTopic(t, b.Node, "other", via(a.Node))
-		awaitNeighbors(t, 1, otherA, otherB)
-		must(t, b.topic.Leave(soon(t)))
-		expectDown(t, a, gossip.DownLeft)
-
-		otherB.publish(t, 10, 100)
-		otherA.expectAll(t, otherB)
-		must(t, expectEqual("ends", b.Stats().StreamsEnded, gossip.StreamEnds{}))
-		must(t, expectEqual("protected", b.Host.ConnManager().IsProtected(a.ID(), gossipTag), true))
-	})
-}
-
-func TestDroppedHandleIsLeftOnceItsSubscriptionIsDroppedToo(t *testing.T) {
-	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
-		a, forgetful := join(t, net.AddNode()), net.AddNode()
-		subscribe := func(name string) *gossip.Subscription {
-			topic, err := forgetful.Join(name, via(a.Node))
-			must(t, err)
-			must(t, topic.Publish(soon(t), []byte("not flushed")))
-			sub, err := topic.Subscribe()
-			must(t, err)
-			return sub
-		}
-		collectDownTo := func(topics int) {
-			awaitStats(t, forgetful, func(s gossip.Stats) bool {
-				runtime.GC()
-				return s.Topics == topics
-			})
-		}
-		sub := subscribe(topicName)
-		_, err := forgetful.Join("proof that cleanups have run")
-		must(t, err)
-		collectDownTo(1)
-		a.publish(t, 1, 8)
-		(&member{Node: forgetful, sub: sub}).expectAll(t, a)
-
-		collectDownTo(0)
-		expectDown(t, a, gossip.DownLeft)
-		must(t, expectEqual("messages before DownLeft", a.tally.messages[forgetful.ID()], 1))
-		awaitNothingHeld(t, a.Node, forgetful)
-		must(t, forgetful.Shutdown(soon(t)))
-	})
-}
 
 func TestShutdownReportsWhatADroppedHandleLost(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
@@ -112,47 +27,6 @@ func TestShutdownReportsWhatADroppedHandleLost(t *testing.T) {
 		})
 		must(t, expectEqual("undelivered", undelivered(n.Shutdown(soon(t))), 1))
 	}, testutil.TCP)
-}
-
-func TestOnlyAConnectionThatWeDialledAndNobodyUsesIsClosed(t *testing.T) {
-	type hook func(t *testing.T, ours, theirs *testutil.Host)
-	nothing := func(*testing.T, *testutil.Host, *testutil.Host) {}
-	for name, c := range map[string]struct {
-		before, after hook
-		want          network.Connectedness
-	}{
-		"ours":                       {nothing, nothing, network.NotConnected},
-		"dialled by the application": {func(_ *testing.T, ours, theirs *testutil.Host) { ours.Dial(theirs) }, nothing, network.Connected},
-		"dialled by the peer":        {func(_ *testing.T, ours, theirs *testutil.Host) { theirs.Dial(ours) }, nothing, network.Connected},
-		"protected": {nothing, func(_ *testing.T, ours, theirs *testutil.Host) {
-			ours.ConnManager().Protect(theirs.ID(), "application")
-		}, network.Connected},
-		"used by another protocol": {nothing, func(t *testing.T, ours, theirs *testutil.Host) {
-			theirs.SetStreamHandler("/other", func(network.Stream) {})
-			s, err := ours.NewStream(soon(t), theirs.ID(), "/other")
-			must(t, err)
-			_, err = s.Write([]byte("hello"))
-			must(t, err)
-		}, network.Connected},
-	} {
-		test := func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport)
-			x, y := net.AddNode(), net.AddNode()
-			c.before(t, y.Host, x.Host)
-			a, b := join(t, x), join(t, y, via(x))
-			awaitNeighbors(t, 1, a, b)
-			c.after(t, y.Host, x.Host)
-			if transport == testutil.Simnet {
-				must(t, b.topic.Leave(soon(t)))
-				time.Sleep(20 * time.Second) // The peer, now alone, asks us again a few times.
-				must(t, expectEqual("after Leave", y.Host.Network().Connectedness(x.ID()), c.want))
-			}
-			must(t, b.Shutdown(soon(t)))
-			awaitConnectedness(t, y, x.ID(), c.want)
-			testutil.CheckClean(t, y.Host)
-		}
-		t.Run(name, func(t *testing.T) { onAllThree(t, test) })
-	}
 }
 
 func TestQuickLeavesAndRejoinsLoseNothing(t *testing.T) {

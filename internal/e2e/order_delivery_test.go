@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/crypto"
 	"golang.org/x/sync/errgroup"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
@@ -112,37 +111,6 @@ func TestPublishCopiesItsPayload(t *testing.T) {
 	})
 }
 
-func TestNeighbourHasEverythingAfterPublishShutdownAndHostClose(t *testing.T) {
-	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
-		stays := join(t, net.AddNode())
-		for trial := range 20 {
-			goes := join(t, net.AddNode(), via(stays.Node))
-			goes.publish(t, 1+trial*trial, 1024)
-			must(t, goes.Shutdown(soon(t)))
-			must(t, goes.Host.Close())
-			stays.expectAll(t, goes)
-		}
-	})
-}
-
-func TestEveryKeyTypeSignsMessagesThatCrossARelay(t *testing.T) {
-	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
-		hub := join(t, net.AddNode())
-		var members []*member
-		for _, keyType := range crypto.KeyTypes {
-			members = append(members, join(t, net.AddNode(testutil.WithKeyType(keyType)), via(hub.Node), only(hub.Node)))
-		}
-		for _, m := range members {
-			m.publish(t, 3, 200)
-		}
-		for _, m := range members {
-			m.expectAll(t, members...)
-		}
-	})
-}
-
 func TestTopicsShareOneStreamAndKeepTheirMessagesApart(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
 		nodes := testutil.NewSwarm(t, tr, 2).Nodes
@@ -221,7 +189,7 @@ func TestToNeighborsGoesOneHopAndNeedsANeighbour(t *testing.T) {
 		if err := hub.topic.Publish(soon(t), nil, gossip.ToNeighbors()); !errors.Is(err, gossip.ErrUndelivered) {
 			t.Fatalf("with no neighbour: %v", err)
 		}
-		a, b := join(t, net.AddNode(), via(hub.Node), only(hub.Node)), join(t, net.AddNode(), via(hub.Node), only(hub.Node))
+		a, b := join(t, net.AddNode(), via(hub.Node), only(hub.ID())), join(t, net.AddNode(), via(hub.Node), only(hub.ID()))
 		awaitNeighbors(t, 1, a, b)
 
 		receipt := make(chan error, 1)
@@ -233,28 +201,6 @@ func TestToNeighborsGoesOneHopAndNeedsANeighbour(t *testing.T) {
 		}
 		if got := next[*gossip.Message](t, b); string(got.Data) != "far" || got.Seq != 1 || got.ReceivedFrom != hub.ID() {
 			t.Fatalf("two hops away the first message is %+v", got)
-		}
-	})
-}
-
-func TestEachReceiverGetsAboutOneCopyWhenAllPublish(t *testing.T) {
-	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, tr, 16, testutil.WithLatency(10*time.Millisecond, 50*time.Millisecond)).Nodes)
-		time.Sleep(10 * time.Second)
-		for range 20 {
-			for _, m := range members {
-				m.publish(t, 1, 1024)
-			}
-			time.Sleep(200 * time.Millisecond)
-		}
-		var copies, delivered uint64
-		for _, m := range members {
-			m.expectAll(t, members...)
-			stats := m.Stats().PerTopic[topicName]
-			copies, delivered = copies+stats.Copies, delivered+stats.Delivered
-		}
-		if delivered != 16*15*20 || copies > delivered*105/100 {
-			t.Fatalf("%d copies for %d deliveries", copies, delivered)
 		}
 	})
 }

@@ -13,27 +13,6 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
-// succeed joins n as the successor of old, whose messages it counts on from.
-func succeed(t *testing.T, old *member, n *testutil.Node, opts ...gossip.TopicOption) *member {
-	t.Helper()
-	m := join(t, n, opts...)
-	m.sent = old.sent
-	return m
-}
-
-// expectBothWays has each publish a message, which the other must get.
-func expectBothWays(t *testing.T, a, b *member) {
-	t.Helper()
-	for from, to := range map[*member]*member{a: b, b: a} {
-		from.publish(t, 1, 8)
-		want := string(numbered(from.sent, 8))
-		must(t, to.read(soon(t), func(e gossip.Event) bool {
-			m, ok := e.(*gossip.Message)
-			return ok && m.From == from.ID() && string(m.Data) == want
-		}))
-	}
-}
-
 func TestRestartedPeerIsHeardWhileItsOldConnectionLooksAlive(t *testing.T) {
 	for name, restart := range map[string]func(*testutil.Node) *testutil.Node{
 		"same address": (*testutil.Node).Restart,

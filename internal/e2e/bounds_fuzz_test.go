@@ -174,7 +174,7 @@ func FuzzLiveNode(f *testing.F) {
 			}
 			s := &stage{T: t, node: join(t, net.AddNode(), opts...)}
 			// Its dials to the rogues would cost a handshake each, and reach no script.
-			s.friend = join(t, net.AddNode(), via(s.node.Node), admitOnly(s.node.ID()))
+			s.friend = join(t, net.AddNode(), via(s.node.Node), only(s.node.ID()))
 			awaitNeighbors(t, 1, s.friend)
 			for i := range s.rogues {
 				s.rogues[i] = rogueNeighbor(t, newScriptedPeer(t, net), s.node.Node)

@@ -137,16 +137,16 @@ func TestTopicGetsItsHistoryBackWhenMemoryIsNoLongerShort(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(4<<20)))
 		a, b := linkedPair(t, net, gossip.WithPatience(0))
-		var crowd []*member
+		var hoarders []*member
 		for i := range 20 {
-			crowd = append(crowd, joinTopic(t, b.Node, fmt.Sprint(i), gossip.WithPatience(0)))
-			crowd[i].publish(t, 40, 10<<10) // They have no neighbour, and so cannot be confirmed.
+			hoarders = append(hoarders, joinTopic(t, b.Node, fmt.Sprint(i), gossip.WithPatience(0)))
+			hoarders[i].publish(t, 40, 10<<10) // They have no neighbour, and so cannot be confirmed.
 			time.Sleep(15 * time.Second)
 			if held := heldBy(b.Node); held > 4<<20 {
 				t.Fatalf("%d topics without a neighbour hold %d bytes", i+1, held)
 			}
 		}
-		for _, m := range crowd {
+		for _, m := range hoarders {
 			if err := m.topic.Leave(soon(t)); undelivered(err) != 40 {
 				t.Errorf("Leave returned %v, want every message reported", err)
 			}

@@ -7,61 +7,16 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"go.uber.org/goleak"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
 // topicName is the topic of every test that needs only one.
 const topicName = "news"
-
-// noLeaks fails the test if a goroutine started during it outlives its cleanups.
-// Call it first, and outside any bubble.
-func noLeaks(t *testing.T) {
-	t.Helper()
-	before := goleak.IgnoreCurrent()
-	t.Cleanup(func() { goleak.VerifyNone(t, before) })
-}
-
-// over runs a test on each transport, with a leak check.
-func over(t *testing.T, test func(*testing.T, testutil.Transport), transports ...testutil.Transport) {
-	t.Helper()
-	noLeaks(t)
-	testutil.Run(t, test, transports...)
-}
-
-// onLoopback runs a test over TCP and over QUIC, in real time.
-func onLoopback(t *testing.T, test func(*testing.T, testutil.Transport)) {
-	t.Helper()
-	over(t, test, testutil.TCP, testutil.QUIC)
-}
-
-// onSimnet runs a test in virtual time.
-func onSimnet(t *testing.T, test func(*testing.T, testutil.Transport)) {
-	t.Helper()
-	over(t, test, testutil.Simnet)
-}
-
-// within returns a context that ends after d, or with the test.
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-// soon bounds a wait that should be short, loosely enough for a busy machine.
-func soon(t *testing.T) context.Context { return within(t, time.Minute) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // A member is a node in a topic, with a subscription that checks promise 1 as it is read.
 type member struct {
@@ -88,13 +43,19 @@ func joinTopic(t *testing.T, n *testutil.Node, name string, opts ...gossip.Topic
 	return &member{Node: n, topic: topic, sub: sub}
 }
 
+// succeed joins n as the successor of old, whose messages it counts on from.
+func succeed(t *testing.T, old *member, n *testutil.Node, opts ...gossip.TopicOption) *member {
+	t.Helper()
+	m := join(t, n, opts...)
+	m.sent = old.sent
+	return m
+}
+
 func via(n *testutil.Node) gossip.TopicOption { return gossip.WithBootstrap(n.Info()) }
 
 // only admits no other neighbours than these, which forces the overlay's shape.
-func only(nodes ...*testutil.Node) gossip.TopicOption {
-	return gossip.WithAdmission(func(p peer.ID) bool {
-		return slices.ContainsFunc(nodes, func(n *testutil.Node) bool { return n.ID() == p })
-	})
+func only(peers ...peer.ID) gossip.TopicOption {
+	return gossip.WithAdmission(func(p peer.ID) bool { return slices.Contains(peers, p) })
 }
 
 // joinAll has every node join through the first, and does not wait.
@@ -112,6 +73,30 @@ func linkedPair(t *testing.T, net *testutil.Network, opts ...gossip.TopicOption)
 	pair := joinAll(t, []*testutil.Node{net.AddNode(), net.AddNode()}, opts...)
 	awaitNeighbors(t, 1, pair...)
 	return pair[0], pair[1]
+}
+
+func linkTo(t *testing.T, net *testutil.Network, m *member) *member {
+	t.Helper()
+	neighbor := join(t, net.AddNode(), via(m.Node))
+	awaitNeighbors(t, 1, neighbor)
+	return neighbor
+}
+
+// linkedPath returns members of which each can be a neighbour of the next only.
+func linkedPath(t *testing.T, net *testutil.Network, length int) (path []*member) {
+	t.Helper()
+	nodes, ids := make([]*testutil.Node, length), make([]peer.ID, length)
+	for i := range nodes {
+		nodes[i] = net.AddNode()
+		ids[i] = nodes[i].ID()
+	}
+	for i, n := range nodes {
+		before := max(i-1, 0)
+		path = append(path, join(t, n, via(nodes[before]), only(ids[before:min(i+2, length)]...)))
+	}
+	awaitNeighbors(t, 1, path...)
+	awaitNeighbors(t, 2, path[1:length-1]...)
+	return path
 }
 
 func awaitNeighbors(t *testing.T, n int, members ...*member) {
@@ -181,6 +166,46 @@ func (m *member) expectAll(t *testing.T, publishers ...*member) {
 	}
 }
 
+// expectAllAfterExit reads what an ended subscription holds, which must be all that from has sent.
+func expectAllAfterExit(t *testing.T, m, from *member) {
+	t.Helper()
+	if err := m.read(soon(t), func(gossip.Event) bool { return false }); !errors.Is(err, gossip.ErrClosed) {
+		t.Fatal(err)
+	}
+	must(t, expectEqual("messages", m.tally.messages[from.ID()], from.sent))
+}
+
+// expectRejected reads up to a publisher's last message, and checks how it was split.
+func expectRejected(t *testing.T, m *member, from peer.ID, delivered, rejected int) {
+	t.Helper()
+	must(t, m.hear(soon(t), from, delivered+rejected))
+	if c := m.tally; c.messages[from] != delivered || c.missed[from] != rejected || c.gaps[gossip.GapRejected] != rejected {
+		t.Fatalf("%d messages and gaps %v, want %d messages and %d rejected", c.messages[from], c.gaps, delivered, rejected)
+	}
+}
+
+// stillTalk checks that messages flow both ways between two members.
+func stillTalk(t *testing.T, a, b *member) {
+	t.Helper()
+	a.publish(t, 3, 1000)
+	b.publish(t, 3, 1000)
+	a.expectAll(t, b)
+	b.expectAll(t, a)
+}
+
+// expectBothWays has each publish a message, which the other must get.
+func expectBothWays(t *testing.T, a, b *member) {
+	t.Helper()
+	for from, to := range map[*member]*member{a: b, b: a} {
+		from.publish(t, 1, 8)
+		want := string(numbered(from.sent, 8))
+		must(t, to.read(soon(t), func(e gossip.Event) bool {
+			m, ok := e.(*gossip.Message)
+			return ok && m.From == from.ID() && string(m.Data) == want
+		}))
+	}
+}
+
 // next reads up to the next event of type E, skipping others.
 func next[E gossip.Event](t *testing.T, m *member) (found E) {
 	t.Helper()
@@ -189,6 +214,24 @@ func next[E gossip.Event](t *testing.T, m *member) (found E) {
 		return ok
 	}))
 	return found
+}
+
+// expectDown reads up to the next NeighborDown, which must have this reason.
+func expectDown(t *testing.T, m *member, reason gossip.DownReason) *gossip.NeighborDown {
+	t.Helper()
+	down := next[*gossip.NeighborDown](t, m)
+	if down.Reason != reason {
+		t.Fatalf("a neighbour went down as %v (%v), want %v", down.Reason, down.Err, reason)
+	}
+	return down
+}
+
+// sourceOf has a member publish one message to a reader, and returns what names its epoch.
+func sourceOf(t *testing.T, publisher, reader *member) batch.Source {
+	t.Helper()
+	publisher.publish(t, 1, 8)
+	m := next[*gossip.Message](t, reader)
+	return batch.Source{Publisher: m.From, Epoch: m.Epoch}
 }
 
 // A tally counts events, and checks that messages come once and in order but for
@@ -240,12 +283,4 @@ func (c *tally) setUp(p peer.ID, up bool) error {
 	}
 	c.up[p] = up
 	return nil
-}
-
-// undelivered returns the count in err's UndeliveredError, or 0.
-func undelivered(err error) uint64 {
-	if u, ok := errors.AsType[*gossip.UndeliveredError](err); ok {
-		return u.Count
-	}
-	return 0
 }

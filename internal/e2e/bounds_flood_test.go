@@ -245,18 +245,18 @@ func TestFloodOfJoinsIsNotPassedOnToHonestNeighbors(t *testing.T) {
 	})
 }
 
-func TestCrowdOfJoinersCannotEvictTheNeighborsThatWeChose(t *testing.T) {
+func TestManyJoinersCannotEvictTheNeighborsThatWeChose(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)
 		friend := join(t, net.AddNode())
 		victim := join(t, net.AddNode(), via(friend.Node), gossip.WithViewSizes(3, 8))
 		awaitNeighbors(t, 1, victim)
-		var crowd []*rogue
+		var joiners []*rogue
 		for range 6 {
-			crowd = append(crowd, rogueStranger(t, newScriptedPeer(t, net), victim.Node))
+			joiners = append(joiners, rogueStranger(t, newScriptedPeer(t, net), victim.Node))
 		}
 		for link := range wire.LinkID(10) {
-			for _, r := range crowd {
+			for _, r := range joiners {
 				_ = r.write(topicName, wire.Request{Link: link, Kind: wire.Urgent}) // An evicted one has lost its stream.
 				time.Sleep(100 * time.Millisecond)
 			}
@@ -273,7 +273,7 @@ func TestCrowdOfJoinersCannotEvictTheNeighborsThatWeChose(t *testing.T) {
 			return done
 		}))
 		if evicted == 0 {
-			t.Error("the crowd evicted nobody, not even its own")
+			t.Error("the joiners evicted nobody, not even each other")
 		}
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
@@ -20,7 +19,7 @@ func TestNeighborThatStopsReadingHoldsUpNobodyAndGoesDownAsStalled(t *testing.T)
 		impatient := join(t, net.AddHost().Mount(gossip.WithPeerTimeout(2*time.Second)), gossip.WithPatience(0))
 		for _, m := range []*member{a, impatient} {
 			deaf := newScriptedPeer(t, net).Join(m.Info(), topicName)
-			deaf.Send(topicName, wire.Graft{Source: ownSource(t, m)})
+			deaf.Send(topicName, wire.Graft{Source: sourceOf(t, m, m)})
 			m.publish(t, 64, 64<<10)
 		}
 
@@ -107,11 +106,4 @@ func TestSlowLinkThatIsMovingALargeMessageIsNotCut(t *testing.T) {
 		b.expectAll(t, a)
 		awaitOnlyGracefulEnds(t, a.Node, 1)
 	})
-}
-
-// ownSource publishes a message, to learn the member's epoch from it.
-func ownSource(t *testing.T, m *member) batch.Source {
-	t.Helper()
-	m.publish(t, 1, 8)
-	return batch.Source{Publisher: m.ID(), Epoch: next[*gossip.Message](t, m).Epoch}
 }

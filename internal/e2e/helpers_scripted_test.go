@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -18,6 +17,10 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
+
+func newScriptedPeer(t *testing.T, net *testutil.Network) *scripted.Peer {
+	return scripted.New(t, net.AddHost(), gossip.ProtocolID)
+}
 
 const anchorTopic = "anchor"
 
@@ -172,35 +175,4 @@ func awaitSent[M wire.Message](r *rogue, match func(M) bool) M {
 			r.t.Fatalf("the awaited %T never came", *new(M))
 		}
 	}
-}
-
-// patientNetwork has, in real time, a peer timeout that a busy machine cannot reach.
-func patientNetwork(t *testing.T, transport testutil.Transport, opts ...testutil.Option) *testutil.Network {
-	if transport != testutil.Simnet {
-		opts = append(opts, withoutTimeouts())
-	}
-	return testutil.NewNetwork(t, transport, opts...)
-}
-
-// admitOnly shapes a test's overlay.
-func admitOnly(peers ...peer.ID) gossip.TopicOption {
-	return gossip.WithAdmission(func(p peer.ID) bool { return slices.Contains(peers, p) })
-}
-
-// stillTalk checks that messages flow both ways between two members.
-func stillTalk(t *testing.T, a, b *member) {
-	t.Helper()
-	a.publish(t, 3, 1000)
-	b.publish(t, 3, 1000)
-	a.expectAll(t, b)
-	b.expectAll(t, a)
-}
-
-// reachableHeap returns the bytes that the whole process still needs.
-func reachableHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // Pools are emptied over two cycles.
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
 }

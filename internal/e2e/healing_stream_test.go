@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,27 +12,6 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
-
-// receiptCount counts the calls of the receipts that it hands out, by outcome.
-type receiptCount struct{ confirmed, undelivered, other atomic.Int64 }
-
-func (c *receiptCount) option() gossip.PublishOption {
-	return gossip.WithReceipt(func(err error) {
-		switch {
-		case err == nil:
-			c.confirmed.Add(1)
-		case errors.Is(err, gossip.ErrUndelivered):
-			c.undelivered.Add(1)
-		default:
-			c.other.Add(1)
-		}
-	})
-}
-
-func (c *receiptCount) is(confirmed, undelivered int) error {
-	got := [3]int64{c.confirmed.Load(), c.undelivered.Load(), c.other.Load()}
-	return expectEqual("confirmed, undelivered and other receipts", got, [3]int64{int64(confirmed), int64(undelivered)})
-}
 
 func TestStreamErrorScrubsTheQueueAndSettlesEachReceiptOnce(t *testing.T) {
 	for name, breakStream := range map[string]func(net *testutil.Network, a, b *member){

@@ -60,15 +60,6 @@ func TestPublishThenExitLosesNothing(t *testing.T) {
 	})
 }
 
-// expectAllAfterExit reads what an ended subscription holds, which must be all that from has sent.
-func expectAllAfterExit(t *testing.T, m, from *member) {
-	t.Helper()
-	if err := m.read(soon(t), func(gossip.Event) bool { return false }); !errors.Is(err, gossip.ErrClosed) {
-		t.Fatal(err)
-	}
-	must(t, expectEqual("messages", m.tally.messages[from.ID()], from.sent))
-}
-
 func TestBothSidesExitAtOnceAndLoseNothing(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
 		net := testutil.NewNetwork(t, transport)
@@ -126,5 +117,19 @@ func TestNeighborsDeathDuringShutdownIsNoErrorOnceAllIsConfirmed(t *testing.T) {
 		took := stopwatch(t, transport)
 		must(t, a.Shutdown(t.Context()))
 		took("Shutdown", defaultPeerTimeout+2*time.Second)
+	})
+}
+
+func TestNeighbourHasEverythingAfterPublishShutdownAndHostClose(t *testing.T) {
+	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
+		net := testutil.NewNetwork(t, tr)
+		stays := join(t, net.AddNode())
+		for trial := range 20 {
+			goes := join(t, net.AddNode(), via(stays.Node))
+			goes.publish(t, 1+trial*trial, 1024)
+			must(t, goes.Shutdown(soon(t)))
+			must(t, goes.Host.Close())
+			stays.expectAll(t, goes)
+		}
 	})
 }
