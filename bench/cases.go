@@ -22,7 +22,6 @@ type benchCase struct {
 	trial   trial
 	rows    []row
 
-	once       bool // too long to repeat in every round
 	countsLoss bool // losing is what it measures, so a loss voids nothing
 }
 
@@ -53,26 +52,17 @@ func allCases(sc scale) []benchCase {
 	return append(cases, footprintCases(sc)...)
 }
 
-// onTCP keeps targets for TCP alone. QUIC is reported beside it without any.
-func onTCP(tr testutil.Transport, targets ...target) []target {
-	if tr != testutil.TCP {
-		return nil
-	}
-	return targets
-}
-
 func rateCases(sc scale) []benchCase {
 	swarm := fmt.Sprintf("%d hosts, 1 KiB", sc.swarm)
 	loads := []struct {
 		name, title             string
 		hosts, publishers, size int
-		targets                 []target
 	}{
-		{"256B", "2 hosts, 256 B", 2, 1, 256, []target{atLeast(50, timesGossipsub)}},
-		{"1KiB", "2 hosts, 1 KiB", 2, 1, kib, []target{atLeast(18, timesGossipsub), atLeast(0.27, timesBare)}},
-		{"64KiB", "2 hosts, 64 KiB", 2, 1, 64 * kib, []target{atLeast(2, timesGossipsub)}},
-		{"swarm-one", swarm + ", one publisher", sc.swarm, 1, kib, []target{atLeast(20, timesGossipsub)}},
-		{"swarm-all", swarm + ", all publish", sc.swarm, sc.swarm, kib, []target{atLeast(15, timesGossipsub)}},
+		{"256B", "2 hosts, 256 B", 2, 1, 256},
+		{"1KiB", "2 hosts, 1 KiB", 2, 1, kib},
+		{"64KiB", "2 hosts, 64 KiB", 2, 1, 64 * kib},
+		{"swarm-one", swarm + ", one publisher", sc.swarm, 1, kib},
+		{"swarm-all", swarm + ", all publish", sc.swarm, sc.swarm, kib},
 	}
 	var cases []benchCase
 	for _, l := range loads {
@@ -82,14 +72,14 @@ func rateCases(sc scale) []benchCase {
 				name:    caseName("rate", l.name, tr),
 				systems: []system{ours, gossipsubDefaults, gossipsubRaised},
 				trial:   rateLoad{tr, l.hosts, l.publishers, l.size, sc.span}.measure,
-				rows:    []row{{throughput, title, metricRate, count, onTCP(tr, l.targets...)}},
+				rows:    []row{{throughput, title, metricRate, count}},
 			}
 			if l.hosts == 2 {
 				// In a swarm, a pace that is safe for the default queues leaves cores idle.
 				c.systems = append(c.systems, gossipsubPaced, bare)
 			}
 			if l.size == kib {
-				c.rows = append(c.rows, row{allocations, title, metricAllocs, decimal, onTCP(tr, atMost(4, absolute))})
+				c.rows = append(c.rows, row{allocations, title, metricAllocs, decimal})
 			}
 			cases = append(cases, c)
 		}
@@ -105,15 +95,14 @@ func pairCases(sc scale) []benchCase {
 			name:    caseName("latency", "idle", tr),
 			systems: []system{ours, gossipsubDefaults, bare},
 			trial:   pairLoad{tr, sc.messages}.latency,
-			rows: []row{{latency, "2 idle hosts, " + label(tr) + ", p50", metricP50, duration,
-				onTCP(tr, atMost(0.75, timesGossipsub))}},
+			rows:    []row{{latency, "2 idle hosts, " + label(tr) + ", p50", metricP50, duration}},
 		})
 		lossCase := func(name, title string, run trial) benchCase {
 			return benchCase{
 				name:       caseName("loss", name, tr),
 				systems:    []system{ours, gossipsubDefaults},
 				trial:      run,
-				rows:       []row{{losses, title + ", " + label(tr), metricLost, count, []target{atMost(0, absolute)}}},
+				rows:       []row{{losses, title + ", " + label(tr), metricLost, count}},
 				countsLoss: true,
 			}
 		}
@@ -132,65 +121,58 @@ func caseName(group, load string, tr testutil.Transport) string {
 func simCases(sc scale) []benchCase {
 	systems := []system{ours, gossipsubDefaults}
 	network := fmt.Sprintf("%d simulated hosts, ", sc.simHosts)
-	steady := func(name, title string, anyPublisher bool, bytes, p50, p99 float64) benchCase {
+	steady := func(name, title string, anyPublisher bool) benchCase {
 		title = network + title
 		return benchCase{
 			name:    name,
 			systems: systems,
 			trial:   simLoad{sc.simHosts, sc.simMessages, anyPublisher}.steady,
 			rows: []row{
-				{latency, title + ", p50", metricP50, duration, []target{atMost(p50, timesGossipsub)}},
-				{latency, title + ", p99", metricP99, duration, []target{atMost(p99, timesGossipsub)}},
-				{bandwidth, title + ": stream bytes per payload byte", metricStreamBytes, decimal,
-					[]target{atMost(bytes, timesGossipsub)}},
+				{latency, title + ", p50", metricP50, duration},
+				{latency, title + ", p99", metricP99, duration},
+				{bandwidth, title + ": stream bytes per payload byte", metricStreamBytes, decimal},
 			},
 		}
 	}
 	return []benchCase{
-		steady("simnet/one", "one publisher", false, 0.22, 1.05, 1.05),
-		steady("simnet/random", "random publishers", true, 0.4, 1.25, 1.8),
+		steady("simnet/one", "one publisher", false),
+		steady("simnet/random", "random publishers", true),
 		{
 			name:    "simnet/idle",
 			systems: systems,
 			trial:   simLoad{hosts: sc.simHosts}.idle,
-			once:    true,
-			rows: []row{{bandwidth, network + "idle: UDP per node per minute", metricIdleBytes, kilobytes,
-				[]target{atMost(20_000, absolute)}}},
+			rows:    []row{{bandwidth, network + "idle: UDP per node per minute", metricIdleBytes, kilobytes}},
 		},
 	}
 }
 
 func footprintCases(sc scale) []benchCase {
-	// What "flat" allows. A heap that grew with the messages would show as 5. Most of a
-	// lone message's cost is fixed, so a linear part shows only above 3% of it.
-	const flatHeap, flatCost = 1.1, 1.25
-
 	systems := []system{ours}
-	growthRows := func(what, small, large string, u unit, limit float64) []row {
+	growthRows := func(what, small, large string, u unit) []row {
 		return []row{
-			{footprint, what + " " + small, metricSmall, u, nil},
-			{footprint, what + " " + large, metricLarge, u, nil},
-			{footprint, "… the second over the first", metricGrowth, times, []target{atMost(limit, absolute)}},
+			{footprint, what + " " + small, metricSmall, u},
+			{footprint, what + " " + large, metricLarge, u},
+			{footprint, "… the second over the first", metricGrowth, times},
 		}
 	}
 	costRows := func(of string) []row {
 		at := func(n int) string { return fmt.Sprintf("at %s %s", grouped(int64(n)), of) }
-		return growthRows("CPU per lone message", at(sc.small), at(10*sc.small), duration, flatCost)
+		return growthRows("CPU per lone message", at(sc.small), at(10*sc.small), duration)
 	}
 	scaling := scalingLoad{sc.small, sc.span}
 	return []benchCase{
-		{name: "memory/idle", systems: systems, trial: idleTopics(sc.idleTopics), once: true, rows: []row{
-			{footprint, "heap per idle topic", metricTopicBytes, binarySize, []target{atMost(32*kib, absolute)}},
-			{footprint, "goroutines per idle topic", metricTopicGoroutines, decimal, []target{atMost(0, absolute)}},
-			{footprint, "goroutines per peer at rest", metricPeerGoroutines, decimal, []target{atMost(2, absolute)}},
+		{name: "memory/idle", systems: systems, trial: idleTopics(sc.idleTopics), rows: []row{
+			{footprint, "heap per idle topic", metricTopicBytes, binarySize},
+			{footprint, "goroutines per idle topic", metricTopicGoroutines, decimal},
+			{footprint, "goroutines per peer at rest", metricPeerGoroutines, decimal},
 		}},
-		{name: "memory/long-run", systems: systems, trial: longRun(sc.longRun), once: true, rows: growthRows(
+		{name: "memory/long-run", systems: systems, trial: longRun(sc.longRun), rows: growthRows(
 			"heap of 2 hosts",
 			fmt.Sprintf("after %s messages", grouped(int64(sc.longRun/5))),
 			fmt.Sprintf("at its largest up to %s", grouped(int64(sc.longRun))),
-			binarySize, flatHeap,
+			binarySize,
 		)},
 		{name: "scaling/topics", systems: systems, trial: scaling.topics, rows: costRows("topics")},
-		{name: "scaling/publishers", systems: systems, trial: scaling.publishers, once: true, rows: costRows("publishers")},
+		{name: "scaling/publishers", systems: systems, trial: scaling.publishers, rows: costRows("publishers")},
 	}
 }

@@ -26,13 +26,13 @@ func chart(results []result) (string, bool) {
 	c := &canvas{y: margin}
 	c.legend(barsLeft, ourColor, "go-libp2p-gossip")
 	c.legend(barsLeft+150, gossipsubColor, "gossipsub, best without loss")
-	c.text(margin, c.y+10, `fill="#57606a"`, "Every message signed. Each row has its own scale.")
+	c.text(margin, c.y+10, `fill="#57606a"`, "Every message signed. Medians. Each row has its own scale.")
 	c.y += barHeight
 
 	var drawn *table
 	for _, tb := range tables {
 		for r, rw := range tb.rows(results) {
-			ratio, ok := r.figure(rw, timesGossipsub)
+			ratio, ok := r.ratio(kindGossipsub, rw)
 			if !ok || !tb.charted {
 				continue
 			}
@@ -40,7 +40,7 @@ func chart(results []result) (string, bool) {
 				c.heading(tb)
 				drawn = tb
 			}
-			c.pair(rw, r.best(kindOurs, rw).value(rw.metric), r.best(kindGossipsub, rw).value(rw.metric), ratio)
+			c.pair(rw, r.best(kindOurs, rw).median(rw.metric), r.best(kindGossipsub, rw).median(rw.metric), ratio.median)
 		}
 	}
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" `+

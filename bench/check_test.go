@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -72,38 +71,5 @@ func TestCheckCatchesWhatIsNotOnceAndInOrder(t *testing.T) {
 				}
 			})
 		})
-	}
-}
-
-func TestOursIsComparedWithBestGossipsubThatNeverLost(t *testing.T) {
-	// A negative rate stands for a round that lost a message.
-	rates := func(sys system, rounds ...float64) *series {
-		s := &series{system: sys}
-		for _, rate := range rounds {
-			smp := sample{values: values{metricRate: max(rate, -rate)}, due: 1000}
-			if rate < 0 {
-				smp.faults.lost = 1
-			}
-			s.add(smp, false)
-		}
-		return s
-	}
-	rivals := []*series{
-		rates(gossipsubDefaults, 900, -900, 900),
-		rates(gossipsubPaced, 100, 700, 90),
-		rates(gossipsubRaised, 80, 80, 80),
-	}
-	rw := row{throughput, "load", metricRate, count, []target{atLeast(50, timesGossipsub)}}
-	for want, all := range map[string][]*series{
-		"| load | 5,000 | 100 | 50x | ≥ 50x | yes |":                      append(rivals[:3:3], rates(ours, 4000, 9000, 5000)),
-		"| load | 4,900 | 100 | 49x | ≥ 50x | **no** |":                   append(rivals[:3:3], rates(ours, 4900)),
-		"| load | void: 1 lost of 1,000 | 100 | ≥ 50x | **no** |":         append(rivals[:3:3], rates(ours, 9000, -9000)),
-		"| load | 9,000 | void: 1 lost of 1,000 | ≥ 50x | not compared |": append(rivals[:1:1], rates(ours, 9000)),
-	} {
-		var report strings.Builder
-		writeTables(&report, []result{{benchCase{rows: []row{rw}}, all}})
-		if !strings.Contains(report.String(), want) {
-			t.Errorf("want the line %q in:\n%s", want, &report)
-		}
 	}
 }

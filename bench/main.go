@@ -5,7 +5,7 @@
 //	go -C bench run . -run 'rate/.*/tcp' -only ours -cpuprofile cpu.pprof
 //
 // It fails if a trial breaks down or if this library loses, repeats or reorders
-// a message. A missed target is only reported.
+// a message.
 package main
 
 import (
@@ -118,6 +118,7 @@ func run(t *testing.T, cfg config, report, progress io.Writer) []result {
 
 	fmt.Fprintf(report, "%s, %s/%s, %d cores. Rounds: %d.\n",
 		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), cfg.rounds)
+	fmt.Fprintln(report, "A figure is the median of the rounds, with the lowest and the highest in brackets.")
 	if cfg.short {
 		fmt.Fprintln(report, "A short run: the loads are too small for these figures to mean anything.")
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -39,38 +40,47 @@ func (tb *table) rows(results []result) iter.Seq2[result, row] {
 	}
 }
 
+// rivals are what ours is set against, each with the headings of its two columns.
+var rivals = []struct {
+	kind          kind
+	figure, ratio string
+}{
+	{kindGossipsub, "gossipsub", "Ratio"},
+	{kindBare, "Bare stream", "Ratio to bare"},
+}
+
 // writeTables prints the results as Markdown.
 func writeTables(w io.Writer, results []result) {
+	head := []string{"Case", "Ours"}
+	for _, rival := range rivals {
+		head = append(head, rival.figure, rival.ratio)
+	}
 	for _, tb := range tables {
-		lines := [][]string{{"Case", "Ours", "gossipsub", "Ratio", "Bare stream", "Ratio to bare", "Target", "Met"}}
+		var body [][]string
 		for r, rw := range tb.rows(results) {
-			lines = append(lines, r.line(rw))
+			body = append(body, r.line(rw))
 		}
-		writeTable(w, tb.title, lines)
+		writeTable(w, tb.title, head, body)
 		if tb == throughput {
-			writeTable(w, "Deliveries per second of each gossipsub configuration", configurations(results))
+			writeVoidConfigurations(w, results)
 		}
 	}
 }
 
 func (r result) line(rw row) []string {
-	ratio := func(b basis, u unit) string {
-		if value, ok := r.figure(rw, b); ok && !r.countsLoss {
-			return u(value)
+	line := []string{rw.title, r.cell(kindOurs, rw)}
+	for _, rival := range rivals {
+		var figure, ratio string
+		// A bare stream is a ceiling for speed, and says nothing of the rest.
+		if rival.kind != kindBare || rw.table == throughput || rw.table == latency {
+			figure = r.cell(rival.kind, rw)
+			if rounds, ok := r.ratio(rival.kind, rw); ok && !r.countsLoss {
+				ratio = rounds.format(times)
+			}
 		}
-		return ""
+		line = append(line, figure, ratio)
 	}
-	var targets []string
-	for _, tg := range rw.targets {
-		targets = append(targets, tg.describe(rw.unit))
-	}
-	line := []string{rw.title, r.cell(kindOurs, rw), r.cell(kindGossipsub, rw), ratio(timesGossipsub, times)}
-	if rw.table == throughput || rw.table == latency {
-		line = append(line, r.cell(kindBare, rw), ratio(timesBare, times))
-	} else {
-		line = append(line, "", "")
-	}
-	return append(line, strings.Join(targets, ", "), r.verdict(rw))
+	return line
 }
 
 // cell shows the best series of a kind or, if all are void, why the last one is.
@@ -91,35 +101,36 @@ func (s *series) cell(rw row) string {
 	case s.void != "":
 		return "void: " + s.void
 	case rw.metric == metricLost:
-		return rw.unit(s.value(rw.metric)) + " of " + grouped(s.due())
+		lost, due := s.losses()
+		return grouped(lost) + " of " + grouped(due)
 	default:
-		return rw.unit(s.value(rw.metric))
+		return spreadOf(s.rounds(rw.metric)).format(rw.unit)
 	}
 }
 
-// configurations lists what lies behind the throughput table's gossipsub column.
-func configurations(results []result) [][]string {
-	lines := [][]string{{"Case", gossipsubDefaults.name, gossipsubPaced.name, gossipsubRaised.name}}
-	for r, rw := range throughput.rows(results) {
-		if !r.ran(kindGossipsub) {
-			continue
-		}
-		line := make([]string, len(lines[0]))
-		line[0] = rw.title
+// writeVoidConfigurations says what the throughput table's gossipsub column leaves out.
+func writeVoidConfigurations(w io.Writer, results []result) {
+	ran, void := make(map[string]int), make(map[string]int)
+	for r := range throughput.rows(results) {
 		for _, s := range r.series {
-			if column := slices.Index(lines[0], s.system.name); column > 0 {
-				line[column] = s.cell(rw)
+			ran[s.system.name]++
+			if s.system.kind == kindGossipsub && s.void != "" {
+				void[s.system.name]++
 			}
 		}
-		lines = append(lines, line)
 	}
-	return lines
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(void)) {
+		parts = append(parts, fmt.Sprintf("*%s* in %d of %d cases", name, void[name], ran[name]))
+	}
+	if len(parts) > 0 {
+		fmt.Fprintf(w, "\nGossipsub's figure is that of its best configuration that lost nothing. Void: %s.\n",
+			strings.Join(parts, "; "))
+	}
 }
 
-// writeTable prints a heading line and its body, without the columns that the
-// body leaves empty.
-func writeTable(w io.Writer, title string, lines [][]string) {
-	head, body := lines[0], lines[1:]
+// writeTable leaves out the columns that the body leaves empty.
+func writeTable(w io.Writer, title string, head []string, body [][]string) {
 	if len(body) == 0 {
 		return
 	}

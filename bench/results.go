@@ -1,9 +1,6 @@
 package main
 
-import (
-	"fmt"
-	"slices"
-)
+import "fmt"
 
 type metric string
 
@@ -51,37 +48,30 @@ func (s *series) add(smp sample, countsLoss bool) {
 	}
 }
 
-// value is the median over the rounds. Losses are added up instead, because a
-// median would hide a rare one.
-func (s *series) value(m metric) float64 {
-	var all []float64
-	var sum float64
-	for _, smp := range s.samples {
-		all = append(all, smp.values[m])
-		sum += smp.values[m]
+// rounds returns what each round measured.
+func (s *series) rounds(m metric) []float64 {
+	all := make([]float64, len(s.samples))
+	for i, smp := range s.samples {
+		all[i] = smp.values[m]
 	}
-	if m == metricLost {
-		return sum
-	}
-	slices.Sort(all)
-	return (all[(len(all)-1)/2] + all[len(all)/2]) / 2
+	return all
 }
 
-func (s *series) due() (total int64) {
+func (s *series) median(m metric) float64 { return spreadOf(s.rounds(m)).median }
+
+// losses adds up the rounds, because a median would hide a rare loss.
+func (s *series) losses() (lost, due int64) {
 	for _, smp := range s.samples {
-		total += smp.due
+		lost += int64(smp.values[metricLost])
+		due += smp.due
 	}
-	return total
+	return lost, due
 }
 
 // A result is a case and a series for each system that ran it.
 type result struct {
 	benchCase
 	series []*series
-}
-
-func (r result) ran(k kind) bool {
-	return slices.ContainsFunc(r.series, func(s *series) bool { return s.system.kind == k })
 }
 
 // best returns the series of a kind that did best in a row without being void, or nil.
@@ -91,101 +81,35 @@ func (r result) best(k kind, rw row) *series {
 		if s.system.kind != k || s.void != "" {
 			continue
 		}
-		if best == nil || (s.value(rw.metric) > best.value(rw.metric)) == rw.table.higherIsBetter {
+		if best == nil || (s.median(rw.metric) > best.median(rw.metric)) == rw.table.higherIsBetter {
 			best = s
 		}
 	}
 	return best
 }
 
-// figure returns our value in a row, or its ratio to another system's. There is
-// none if either side is void or did not run.
-func (r result) figure(rw row, b basis) (float64, bool) {
-	our := r.best(kindOurs, rw)
-	if our == nil {
-		return 0, false
+// ratio is ours over the best of another kind. It is taken in each round, where
+// both ran on much the same machine. There is none if a side is void or did not
+// run, or if a divisor is zero.
+func (r result) ratio(k kind, rw row) (spread, bool) {
+	our, other := r.best(kindOurs, rw), r.best(k, rw)
+	if our == nil || other == nil {
+		return spread{}, false
 	}
-	if b == absolute {
-		return our.value(rw.metric), true
-	}
-	other := r.best(map[basis]kind{timesGossipsub: kindGossipsub, timesBare: kindBare}[b], rw)
-	if other == nil || other.value(rw.metric) == 0 {
-		return 0, false
-	}
-	return our.value(rw.metric) / other.value(rw.metric), true
-}
-
-// verdict says whether a row met all its targets.
-func (r result) verdict(rw row) string {
-	if len(rw.targets) == 0 || !r.ran(kindOurs) {
-		return ""
-	}
-	if r.best(kindOurs, rw) == nil {
-		return verdictMissed
-	}
-	verdict := verdictMet
-	for _, tg := range rw.targets {
-		switch value, ok := r.figure(rw, tg.basis); {
-		case !ok:
-			verdict = verdictUnknown
-		case !tg.metBy(value):
-			return verdictMissed
+	ratios := our.rounds(rw.metric)
+	for round, divisor := range other.rounds(rw.metric) {
+		if divisor == 0 {
+			return spread{}, false
 		}
+		ratios[round] /= divisor
 	}
-	return verdict
+	return spreadOf(ratios), true
 }
-
-const (
-	verdictMet     = "yes"
-	verdictMissed  = "**no**"
-	verdictUnknown = "not compared"
-)
 
 // A row is one figure of a case.
 type row struct {
-	table   *table
-	title   string
-	metric  metric
-	unit    unit
-	targets []target
-}
-
-// A basis is what a target's bound is a multiple of.
-type basis uint8
-
-const (
-	absolute basis = iota
-	timesGossipsub
-	timesBare
-)
-
-type target struct {
-	bound float64
-	floor bool // the bound is a least value, not a greatest
-	basis basis
-}
-
-func atLeast(bound float64, b basis) target { return target{bound, true, b} }
-func atMost(bound float64, b basis) target  { return target{bound, false, b} }
-
-func (tg target) metBy(value float64) bool {
-	if tg.floor {
-		return value >= tg.bound
-	}
-	return value <= tg.bound
-}
-
-func (tg target) describe(u unit) string {
-	sign := "≤"
-	if tg.floor {
-		sign = "≥"
-	}
-	switch tg.basis {
-	case timesGossipsub:
-		return fmt.Sprintf("%s %gx", sign, tg.bound)
-	case timesBare:
-		return fmt.Sprintf("%s %g of bare", sign, tg.bound)
-	default:
-		return sign + " " + u(tg.bound)
-	}
+	table  *table
+	title  string
+	metric metric
+	unit   unit
 }

@@ -20,9 +20,6 @@ func runCase(t *testing.T, c benchCase, rounds int, progress io.Writer) result {
 	for _, sys := range c.systems {
 		r.series = append(r.series, &series{system: sys})
 	}
-	if c.once {
-		rounds = 1
-	}
 	for round := range rounds {
 		for turn := range r.series {
 			// Each round another system goes first. A void one has nothing more to show.
