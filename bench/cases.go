@@ -31,25 +31,27 @@ type scale struct {
 	swarm, simHosts, messages int
 	simMessages               int
 	idleTopics, small         int
-	longRun                   int
+	longRun, oneShotBlock     int
 }
 
 var (
 	fullScale = scale{
 		span: time.Second, swarm: 20, messages: 200, simHosts: 100, simMessages: 50,
-		idleTopics: 100, small: 100, longRun: 10_000_000,
+		idleTopics: 100, small: 100, longRun: 10_000_000, oneShotBlock: 1000,
 	}
 	shortScale = scale{
 		span: 20 * time.Millisecond, swarm: 4, messages: 20, simHosts: 12, simMessages: 10,
-		idleTopics: 5, small: 2, longRun: 10_000,
+		idleTopics: 5, small: 2, longRun: 10_000, oneShotBlock: 2,
 	}
 )
 
 func allCases(sc scale) []benchCase {
 	cases := rateCases(sc)
+	cases = append(cases, everydayCases(sc)...)
 	cases = append(cases, pairCases(sc)...)
 	cases = append(cases, simCases(sc)...)
-	return append(cases, footprintCases(sc)...)
+	cases = append(cases, footprintCases(sc)...)
+	return append(cases, oneShotCase(sc))
 }
 
 func rateCases(sc scale) []benchCase {
@@ -85,6 +87,19 @@ func rateCases(sc scale) []benchCase {
 		}
 	}
 	return cases
+}
+
+func everydayCases(sc scale) []benchCase {
+	everyday := func(name, who string, publishers int) benchCase {
+		title := fmt.Sprintf("%d hosts, 1 KiB, %d a second, %s, TCP", sc.swarm, everydayRate, who)
+		return benchCase{
+			name:    "everyday/" + name,
+			systems: []system{ours, gossipsubRaised},
+			trial:   everydayLoad{sc.swarm, publishers, sc.messages}.measure,
+			rows:    []row{{processor, title, metricCPU, duration}},
+		}
+	}
+	return []benchCase{everyday("one", "one publisher", 1), everyday("all", "all publish", sc.swarm)}
 }
 
 func pairCases(sc scale) []benchCase {
@@ -146,13 +161,15 @@ func simCases(sc scale) []benchCase {
 	}
 }
 
+const growthTitle = "… the second over the first"
+
 func footprintCases(sc scale) []benchCase {
 	systems := []system{ours}
 	growthRows := func(what, small, large string, u unit) []row {
 		return []row{
 			{footprint, what + " " + small, metricSmall, u},
 			{footprint, what + " " + large, metricLarge, u},
-			{footprint, "… the second over the first", metricGrowth, times},
+			{footprint, growthTitle, metricGrowth, times},
 		}
 	}
 	costRows := func(of string) []row {
@@ -174,5 +191,24 @@ func footprintCases(sc scale) []benchCase {
 		)},
 		{name: "scaling/topics", systems: systems, trial: scaling.topics, rows: costRows("topics")},
 		{name: "scaling/publishers", systems: systems, trial: scaling.publishers, rows: costRows("publishers")},
+	}
+}
+
+func oneShotCase(sc scale) benchCase {
+	of := func(what, which string) string {
+		return fmt.Sprintf("%s of the %s %s one-shot publishers", what, which, grouped(int64(sc.oneShotBlock)))
+	}
+	return benchCase{
+		name:    "scaling/one-shot",
+		systems: []system{ours},
+		trial:   oneShotLoad{sc.oneShotBlock, oneShotLimit}.measure,
+		rows: []row{
+			{footprint, of("time", "first"), metricSmall, duration},
+			{footprint, of("time", "tenth"), metricLarge, duration},
+			{footprint, growthTitle, metricGrowth, times},
+			{footprint, of("CPU", "first"), metricSmallCPU, duration},
+			{footprint, of("CPU", "tenth"), metricLargeCPU, duration},
+			{footprint, growthTitle, metricGrowthCPU, times},
+		},
 	}
 }

@@ -15,6 +15,8 @@ type stamp struct {
 	sent      time.Duration // since the swarm began; zero if the message is not timed
 }
 
+const stampSize = 16
+
 func (s stamp) put(payload []byte) {
 	binary.LittleEndian.PutUint32(payload, s.publisher)
 	binary.LittleEndian.PutUint32(payload[4:], s.seq)

@@ -18,13 +18,14 @@ type table struct {
 
 var (
 	throughput  = &table{title: "Deliveries per second", higherIsBetter: true, charted: true}
+	processor   = &table{title: "Processor time per delivery", charted: true}
 	latency     = &table{title: "Latency", charted: true}
 	bandwidth   = &table{title: "Bandwidth", charted: true}
 	losses      = &table{title: "Messages lost"}
 	allocations = &table{title: "Allocations per delivery"}
 	footprint   = &table{title: "Memory and scaling"}
 
-	tables = []*table{throughput, latency, bandwidth, losses, allocations, footprint}
+	tables = []*table{throughput, processor, latency, bandwidth, losses, allocations, footprint}
 )
 
 // rows yields the table's rows, each with the result that fills it.

@@ -7,6 +7,7 @@ type metric string
 const (
 	metricRate            metric = "deliveries/s"
 	metricAllocs          metric = "allocs/delivery"
+	metricCPU             metric = "cpu-s/delivery"
 	metricP50             metric = "p50-s"
 	metricP99             metric = "p99-s"
 	metricLost            metric = "lost"
@@ -18,6 +19,9 @@ const (
 	metricSmall           metric = "small"
 	metricLarge           metric = "large"
 	metricGrowth          metric = "growth"
+	metricSmallCPU        metric = "small-cpu"
+	metricLargeCPU        metric = "large-cpu"
+	metricGrowthCPU       metric = "growth-cpu"
 )
 
 type values map[metric]float64

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
@@ -51,16 +50,7 @@ func (l scalingLoad) publishers(t *testing.T, _ system, round int) sample {
 	known := 1
 	costAt := func(publishers int) float64 {
 		for ; known < publishers; known++ {
-			ok := t.Run("visitor", func(t *testing.T) {
-				node := mountAll(t, loopbackHosts(t, testutil.TCP, 1, round))[0]
-				topic, err := node.Join(topicName, gossip.WithBootstrap(hosts[known%2].Info()))
-				must(t, "join", err)
-				must(t, "publish", topic.Publish(t.Context(), []byte(visitorPayload)))
-				must(t, "leave", topic.Leave(t.Context()))
-			})
-			if !ok {
-				t.FailNow()
-			}
+			visit(t, hosts[known%2], []byte(visitorPayload))
 		}
 		waitUntil(t, "both hosts have heard every publisher", func() bool { return visits.Load() == int64(2*(known-1)) })
 		return l.cost(t, []*swarm{s})

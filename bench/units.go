@@ -41,6 +41,9 @@ func binarySize(v float64) string {
 }
 
 func duration(seconds float64) string {
+	if seconds >= 1 {
+		return decimal(seconds) + " s"
+	}
 	if seconds >= 1e-3 {
 		return decimal(seconds*1e3) + " ms"
 	}
