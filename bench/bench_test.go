@@ -63,13 +63,15 @@ func TestShortRunFillsEveryRowAndWritesChartAndProfiles(t *testing.T) {
 
 func TestBadFlagsNameTheirCause(t *testing.T) {
 	for args, want := range map[string]string{
-		"-rounds 0":              "-rounds is 0",
-		"-run (":                 "-run: error parsing regexp",
-		"-run nothing":           "rate/256B/tcp",
-		"-only theirs":           `-only is "theirs"`,
-		"-only bare -run simnet": "matches none",
-		"-fast":                  "not defined: -fast",
-		"rate":                   `unexpected argument "rate"`,
+		"-rounds 0":                   "-rounds is 0",
+		"-run (":                      "-run: error parsing regexp",
+		"-run nothing":                "rate/256B/tcp",
+		"-only theirs":                `-only is "theirs"`,
+		"-only bare -run simnet":      "matches none",
+		"-before old -only bare":      "neither -only nor a profile",
+		"-before old -cpuprofile cpu": "neither -only nor a profile",
+		"-fast":                       "not defined: -fast",
+		"rate":                        `unexpected argument "rate"`,
 	} {
 		if _, err := parseFlags(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got error %v, want one with %q", args, err, want)

@@ -3,6 +3,7 @@
 //
 //	go -C bench run .
 //	go -C bench run . -run 'rate/.*/tcp' -only ours -cpuprofile cpu.pprof
+//	bench/compare HEAD~1 -run everyday
 //
 // It fails if a trial breaks down or if this library loses, repeats or reorders
 // a message.
@@ -24,6 +25,7 @@ import (
 type config struct {
 	cases    []benchCase
 	rounds   int
+	trial    int // if not zero, the one round to run as a child: see compare.go
 	short    bool
 	chart    string
 	profiles profiles
@@ -45,7 +47,13 @@ func main() {
 	os.Args, os.Stdout = os.Args[:1], os.Stderr
 	testing.Main(regexp.MatchString, []testing.InternalTest{{
 		Name: "bench",
-		F:    func(t *testing.T) { run(t, cfg, report, os.Stderr) },
+		F: func(t *testing.T) {
+			if cfg.trial > 0 {
+				runAsChild(t, cfg.cases[0], cfg.trial-1, report)
+			} else {
+				run(t, cfg, report, os.Stderr)
+			}
+		},
 	}}, nil, nil)
 }
 
@@ -60,6 +68,8 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	flags.StringVar(&cfg.profiles.cpu, "cpuprofile", "", "write a CPU profile, tagged by case and system, to `file`")
 	flags.StringVar(&cfg.profiles.mem, "memprofile", "", "write an allocation profile to `file`")
 	flags.StringVar(&cfg.profiles.mutex, "mutexprofile", "", "write a mutex profile to `file`")
+	before := flags.String("before", "", "for bench/compare: set ours against another build of this `program`")
+	flags.IntVar(&cfg.trial, "trial", 0, "for -before: run one trial, of this `round`, and print it as JSON")
 	flags.SetOutput(io.Discard) // The caller prints the error.
 	if err := flags.Parse(args); err != nil {
 		flags.SetOutput(usage)
@@ -76,8 +86,17 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	if cfg.short {
 		sc = shortScale
 	}
+	if *before != "" && (*only != "" || cfg.profiles != profiles{}) {
+		return cfg, errors.New("a comparison runs ours alone, in other processes: it takes neither -only nor a profile")
+	}
 	var err error
-	cfg.cases, err = pick(allCases(sc), *pattern, *only)
+	if cfg.cases, err = pick(allCases(sc), *pattern, *only); err != nil || *before == "" {
+		return cfg, err
+	}
+	self, err := os.Executable()
+	for i, c := range cfg.cases {
+		cfg.cases[i] = betweenBuilds(c, *before, self, cfg.short)
+	}
 	return cfg, err
 }
 

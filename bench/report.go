@@ -48,6 +48,7 @@ var rivals = []struct {
 }{
 	{kindGossipsub, "gossipsub", "Ratio"},
 	{kindBare, "Bare stream", "Ratio to bare"},
+	{kindBefore, "Before", "Ratio to before"},
 }
 
 // writeTables prints the results as Markdown.

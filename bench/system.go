@@ -30,6 +30,7 @@ const (
 	kindOurs kind = iota
 	kindGossipsub
 	kindBare
+	kindBefore // ours, as another commit has it
 )
 
 // quiet is how long a system may deliver nothing before the rest counts as
