@@ -3,7 +3,7 @@
 //
 // Applications call [Join] in place of [gossip.Node.Join]. On such a topic each
 // payload travels in an envelope: a pubsub message that its author signed. One or
-// more nodes also run a [Gateway], which carries envelopes unchanged to and from
+// more nodes also run a [Gateway], which carries envelopes, as signed, to and from
 // pubsub peers over /floodsub/1.0.0. Since nobody signs a message again, any
 // number of gateways give one copy and no loop.
 //

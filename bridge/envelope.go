@@ -67,7 +67,9 @@ func seal(author peer.ID, key crypto.PrivKey, topic string, seqno uint64, data [
 	return appendField(encoded, fieldKey, public), nil
 }
 
-// parseEnvelope decodes a message without verifying it.
+// parseEnvelope decodes a message as go-libp2p-pubsub does, without verifying it:
+// the last of a repeated field counts, and an unknown field gets its shortest tag.
+// It refuses what would cost a stream, here or in another pubsub implementation.
 func parseEnvelope(encoded []byte) (*envelope, error) {
 	e := new(envelope)
 	known := [...]*[]byte{
@@ -76,29 +78,69 @@ func parseEnvelope(encoded []byte) (*envelope, error) {
 	}
 	err := eachField(encoded, func(f field) error {
 		switch {
-		case f.number > fieldKey:
-			e.unknown = append(e.unknown, f.encoded...)
-		case f.kind != protowire.BytesType:
-			return fmt.Errorf("%w: field %d is not a byte string", errMalformed, f.number)
-		default:
+		case f.number <= fieldKey && f.kind == protowire.BytesType:
 			*known[f.number] = f.bytes
+		case f.number <= fieldKey:
+			return fmt.Errorf("%w: field %d is not a byte string", errMalformed, f.number)
+		case f.kind == protowire.StartGroupType,
+			f.kind == protowire.BytesType && len(f.value) != protowire.SizeBytes(len(f.bytes)):
+			// Decoders disagree on these, and the signature forbids rewriting them.
+			return fmt.Errorf("%w: field %d is a group, or has a padded length", errMalformed, f.number)
+		default:
+			e.unknown = append(protowire.AppendTag(e.unknown, f.number, f.kind), f.value...)
 		}
 		return nil
 	})
-	return e, err
+	if err != nil {
+		return nil, err
+	}
+	if n := e.overhead(); n > maxOverhead {
+		return nil, fmt.Errorf("%w: %d bytes besides the payload, the limit is %d", errOversized, n, maxOverhead)
+	}
+	return e, nil
+}
+
+// size is the length of what encode returns.
+func (e *envelope) size() int {
+	size := len(e.unknown)
+	for _, value := range [...][]byte{e.from, e.data, e.seqno, e.topic, e.signature, e.key} {
+		if value != nil {
+			size += 1 + protowire.SizeBytes(len(value))
+		}
+	}
+	return size
+}
+
+// overhead is how much of the RPC that publishes e pubsub counts as control data.
+func (e *envelope) overhead() int {
+	size := protowire.SizeTag(fieldPublish) + protowire.SizeBytes(e.size())
+	if e.data != nil {
+		size -= protowire.SizeBytes(len(e.data))
+	}
+	return size
+}
+
+// encode returns the message as a pubsub node would relay it. We pass on only
+// this form, since the one that we got may hold bytes that nothing has checked.
+func (e *envelope) encode() []byte { return e.appendTo(make([]byte, 0, e.size())) }
+
+func (e *envelope) appendTo(b []byte) []byte {
+	b = appendField(b, fieldFrom, e.from)
+	b = appendField(b, fieldData, e.data)
+	b = appendField(b, fieldSeqno, e.seqno)
+	b = appendField(b, fieldTopic, e.topic)
+	b = appendField(b, fieldSignature, e.signature)
+	b = appendField(b, fieldKey, e.key)
+	return append(b, e.unknown...)
 }
 
 // signedBytes encodes the fields afresh, as pubsub nodes do before they verify,
 // so that we accept no message that they would hold against us.
 func (e *envelope) signedBytes() []byte {
-	const spare = 128 // for the tags, and the signature that seal appends
-	b := make([]byte, 0, len(e.from)+len(e.data)+len(e.topic)+len(e.unknown)+spare)
-	b = append(b, signaturePrefix...)
-	b = appendField(b, fieldFrom, e.from)
-	b = appendField(b, fieldData, e.data)
-	b = appendField(b, fieldSeqno, e.seqno)
-	b = appendField(b, fieldTopic, e.topic)
-	return append(b, e.unknown...)
+	const spare = 128 // for the prefix, and the signature that seal appends
+	bare := *e
+	bare.signature, bare.key = nil, nil
+	return bare.appendTo(append(make([]byte, 0, bare.size()+spare), signaturePrefix...))
 }
 
 // verify returns nil if the peer that the message names has signed it.

@@ -230,7 +230,7 @@ func (g *Gateway) exportMessage(m *gossip.Message) {
 		// We hear our own imports.
 	case err != nil:
 		g.tally.refused(err)
-	case g.flood(e, m.Data, "") == 0:
+	case g.flood(e, e.encode(), "") == 0:
 		g.tally.add(&g.tally.Dropped.Unsent, 1)
 	}
 }
@@ -252,6 +252,7 @@ func (g *Gateway) importMessage(source peer.ID, encoded []byte) error {
 	if err := g.importing.Err(); err != nil {
 		return err
 	}
+	encoded = e.encode()
 	if err := t.inner.Publish(g.importing, encoded, gossip.WithReceipt(g.settleImport)); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"reflect"
 	"testing"
 	"time"
 
@@ -101,6 +102,12 @@ func FuzzOnlySignedContentVerifies(f *testing.F) {
 				return err
 			}
 			e, err := parseEnvelope(f.bytes)
+			if err == nil {
+				encoded := e.encode()
+				if again, err := parseEnvelope(encoded); err != nil || !reflect.DeepEqual(again, e) || len(encoded) != e.size() || len(encoded) > len(f.bytes) {
+					t.Errorf("%x would be passed on as %x, which is longer or reads differently: %v", f.bytes, encoded, err)
+				}
+			}
 			if err == nil && e.verify() == nil && peer.ID(e.from) == author && (string(e.data) != "signed" || string(e.topic) != "topic") {
 				t.Errorf("%q in %q passed for what was signed", e.data, e.topic)
 			}

@@ -28,6 +28,8 @@ const (
 	maxRPCSize = 1 << 20
 	// An RPC spends a tag and three bytes of length on its message.
 	maxEnvelopeSize = maxRPCSize - 4
+	// go-libp2p-pubsub also resets it for more than this outside the payloads.
+	maxOverhead = 512 << 10
 )
 
 var errOversized = errors.New("oversized pubsub message")
@@ -71,10 +73,10 @@ func subscribeFrame(topic string) []byte {
 // parseSubscription decodes a SubOpts.
 func parseSubscription(encoded []byte) (topic string, subscribe bool, err error) {
 	err = eachField(encoded, func(f field) error {
-		switch f.number {
-		case fieldSubscribe:
+		switch {
+		case f.number == fieldSubscribe && f.kind == protowire.VarintType:
 			subscribe = protowire.DecodeBool(f.varint)
-		case fieldTopicID:
+		case f.number == fieldTopicID && f.kind == protowire.BytesType:
 			topic = string(f.bytes)
 		}
 		return nil
@@ -84,11 +86,11 @@ func parseSubscription(encoded []byte) (topic string, subscribe bool, err error)
 
 // field is one field of a protobuf message.
 type field struct {
-	number  protowire.Number
-	kind    protowire.Type
-	encoded []byte // with its tag
-	bytes   []byte // the value, if kind is BytesType
-	varint  uint64 // the value, if kind is VarintType
+	number protowire.Number
+	kind   protowire.Type
+	value  []byte // as encoded, after the tag
+	bytes  []byte // the value, if kind is BytesType
+	varint uint64 // the value, if kind is VarintType
 }
 
 // eachField visits the fields of a message until one of them is an error.
@@ -98,13 +100,16 @@ func eachField(message []byte, visit func(field) error) error {
 		if size < 0 {
 			return fmt.Errorf("%w: %w", errMalformed, protowire.ParseError(size))
 		}
-		f := field{number: number, kind: kind, encoded: message[:size]}
+		if number > protowire.MaxValidNumber { // protowire allows more than a message may have
+			return fmt.Errorf("%w: field number %d", errMalformed, number)
+		}
 		_, _, tagSize := protowire.ConsumeTag(message)
+		f := field{number: number, kind: kind, value: message[tagSize:size]}
 		switch kind {
 		case protowire.BytesType:
-			f.bytes, _ = protowire.ConsumeBytes(message[tagSize:])
+			f.bytes, _ = protowire.ConsumeBytes(f.value)
 		case protowire.VarintType:
-			f.varint, _ = protowire.ConsumeVarint(message[tagSize:])
+			f.varint, _ = protowire.ConsumeVarint(f.value)
 		}
 		if err := visit(f); err != nil {
 			return err

@@ -23,7 +23,7 @@ type Drops struct {
 	Unsigned  uint64
 	Forged    uint64 // the signature or the key is not the author's
 	Malformed uint64
-	Oversized uint64 // over pubsub's 1 MiB, or the node's size limit
+	Oversized uint64 // over pubsub's 1 MiB, its 512 KiB besides the payload, or the node's size limit
 
 	// These were meant for the swarm.
 	Rejected    uint64 // refused by our validator
