@@ -27,6 +27,8 @@ type Gateway struct {
 	seen   seenSet
 	tally  tally
 
+	reminder reminder
+
 	// A graceful end takes these steps in order; abort takes them all at once.
 	importing   context.Context // ends when pubsub's messages are no longer taken
 	stopImports context.CancelFunc
@@ -155,6 +157,12 @@ func (g *Gateway) Stats() Stats {
 	stats := g.tally.snapshot()
 	for _, l := range g.links {
 		stats.Queued += l.queue.length
+		if l.open && l.inbound == nil {
+			stats.Silent++
+		}
+		if l.open && l.limited {
+			stats.Limited++
+		}
 	}
 	return stats
 }
@@ -199,6 +207,7 @@ func (g *Gateway) end() error {
 	g.exporters.Wait()
 	g.stopExports()
 	g.workers.Wait()
+	g.reminder.close(g.host)
 	return errors.Join(errs...)
 }
 

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"io"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -21,9 +23,14 @@ func (g *Gateway) serve(s network.Stream) {
 		return
 	}
 	defer g.workers.Done()
-	defer g.detach(l, s)
 	defer resetWhenDone(ctx, s)()
+	err := g.read(l, s)
+	log.Debugw("stream from pubsub peer ended", "peer", l.peer.ID, "err", err)
+	g.detach(l, s, err != io.EOF && ctx.Err() == nil)
+}
 
+// read returns why the stream has ended.
+func (g *Gateway) read(l *link, s network.Stream) error {
 	r := bufio.NewReader(s)
 	for {
 		rpc, err := readRPC(r)
@@ -37,10 +44,9 @@ func (g *Gateway) serve(s network.Stream) {
 		case errors.Is(err, errMalformed):
 			g.tally.refused(err)
 			s.ResetWithError(network.StreamProtocolViolation)
-			return
+			return err
 		default:
-			log.Debugw("stream from pubsub peer ended", "peer", l.peer.ID, "err", err)
-			return
+			return err
 		}
 	}
 }
@@ -56,35 +62,53 @@ func (g *Gateway) attach(s network.Stream) (*link, context.Context, network.Stre
 	}
 	l := g.links[id]
 	if l == nil {
-		if len(g.links) >= maxGuests+len(g.config.peers) {
+		if len(g.links) >= maxGuests+len(g.config.peers) && !g.evictAbsentGuest() {
 			return nil, nil, network.StreamResourceLimitExceeded
 		}
 		l = g.addLink(peer.AddrInfo{ID: id}, false)
 	}
 	if l.inbound != nil {
+		g.tally.add(&g.tally.Interruptions, 1)
 		l.stopReading()
 	}
 	ctx, cancel := context.WithCancel(l.ctx)
 	l.inbound, l.stopReading = s, cancel
 	clear(l.topics) // each stream starts with the peer's subscriptions
+	l.subscribed, l.silence = false, minSilence
 	nudge(l.back)
+	nudge(l.wake)
 	g.workers.Add(1)
 	return l, ctx, 0
 }
 
-// detach forgets what the peer told us on s. A guest's link ends with it.
-func (g *Gateway) detach(l *link, s network.Stream) {
+// evictAbsentGuest reports whether it has made room. The caller holds g.mu.
+func (g *Gateway) evictAbsentGuest() bool {
+	for _, l := range g.links {
+		if l.absentGuest() {
+			g.removeLink(l)
+			return true
+		}
+	}
+	return false
+}
+
+// detach notes the end of s. If it broke while ours is sound, the peer still
+// takes our messages, so what it subscribed to stands.
+func (g *Gateway) detach(l *link, s network.Stream, broke bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if l.inbound != s {
 		return
 	}
 	l.stopReading()
-	l.inbound = nil
-	clear(l.topics)
-	if !l.named {
-		g.removeLink(l)
+	l.inbound, l.lost = nil, time.Now()
+	if broke {
+		g.tally.add(&g.tally.Interruptions, 1)
 	}
+	if !broke || !l.open {
+		clear(l.topics)
+	}
+	nudge(l.wake)
 }
 
 // handleRPC ignores control messages, which some gossipsub nodes send to any peer.

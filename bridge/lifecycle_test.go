@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/bridge"
@@ -194,5 +196,55 @@ func TestUninvitedPeersAreServedUpToALimit(t *testing.T) {
 		awaitPeers(t, g, limit)
 		m.say("welcome")
 		late.await(1)
+	})
+}
+
+// A floodPeer never reopens its stream, so it stays silent.
+func TestSilentPeerIsReportedStillServedAndRemindedRarely(t *testing.T) {
+	const reminderID = "/gossip/bridge/reminder"
+	simulate(t, func(t *testing.T, w *world) {
+		p, m := w.pubsubPeer(), w.member()
+		g := m.gateway([]*floodPeer{p}, bridge.WithPace(time.Second))
+		author := w.member()
+		settle()
+		changes := must(m.Host.EventBus().Subscribe(new(event.EvtLocalProtocolsUpdated), eventbus.BufSize(1000)))(t)
+		defer changes.Close()
+
+		p.out[m.ID()].Reset()
+		author.say(numbered(30)...) // these wait while our stream is replaced
+		p.await(30)
+		time.Sleep(time.Hour)
+		if want := (bridge.Stats{ToPubsub: 30, Interruptions: 1, Silent: 1}); g.Stats() != want {
+			t.Errorf("got %+v, want %+v", g.Stats(), want)
+		}
+		if n := len(changes.Out()); n == 0 || n > 20 {
+			t.Errorf("the host's protocols changed %d times in an hour", n)
+		}
+		testutil.Eventually(t, time.Hour, func() error {
+			if !slices.Contains(m.Host.Mux().Protocols(), reminderID) {
+				return errors.New("there is no reminder for Close to remove")
+			}
+			return nil
+		})
+		check(t, g.Close())
+		testutil.CheckClean(t, m.Host, floodsubID, reminderID)
+	})
+}
+
+func TestGuestThatStaysSilentIsGivenUp(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		p, m := w.pubsubPeer(), w.member()
+		g := m.gateway(nil)
+		p.Dial(m.Host)
+		check(t, p.open(m.ID(), news))
+		awaitPeers(t, g, 1)
+		p.out[m.ID()].Reset()
+		awaitPeers(t, g, 0)
+		if want := (bridge.Stats{Interruptions: 1}); g.Stats() != want {
+			t.Errorf("got %+v, want %+v", g.Stats(), want)
+		}
+		if m.Host.Network().Connectedness(p.ID()) != network.Connected {
+			t.Error("the connection was closed")
+		}
 	})
 }

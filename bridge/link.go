@@ -7,6 +7,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/redial"
 )
 
 const (
@@ -20,26 +22,41 @@ const (
 
 	minRetryDelay = 250 * time.Millisecond
 	maxRetryDelay = 30 * time.Second
+
+	// A peer that has no stream to us is reminded after these times of silence.
+	// Go's pubsub, while it is willing, opens a new one within the first.
+	minSilence = time.Second
+	maxSilence = 5 * time.Minute
+	// guestPatience is how long we try to get back a peer that WithPeers has not named.
+	guestPatience = time.Minute
 )
 
-var errPeerClosed = errors.New("the peer ended the stream")
+var (
+	errPeerClosed = errors.New("the peer ended the stream")
+	errRenew      = errors.New("the stream is to be replaced")
+)
 
 // link is one pubsub peer. Each side writes on a stream that it has opened, and
-// either stream may end and be opened again without the other.
+// either stream may end and be opened again without the other. But a pubsub node
+// forgets our subscriptions when either ends, and may not reopen its own unasked.
 type link struct {
 	gateway *Gateway
 	peer    peer.AddrInfo
-	named   bool // by WithPeers: we dial it, and the link outlives its streams
+	named   bool // by WithPeers: we dial it, and never give it up
 	ctx     context.Context
 	cancel  context.CancelFunc
-	wake    chan struct{} // one slot: the queue has grown
+	wake    chan struct{} // one slot: the queue has grown, or inbound has changed
 	back    chan struct{} // one slot: the peer has opened a stream, so retry now
 
 	// The gateway's mutex guards the rest.
 	inbound     network.Stream
 	stopReading context.CancelFunc
+	lost        time.Time       // when inbound last became nil
+	silence     time.Duration   // how long the peer may lack a stream before the next reminder
+	subscribed  bool            // we have sent our subscriptions since the peer opened inbound
 	topics      map[string]bool // whether the peer subscribes to each of ours
-	open        bool            // our stream has carried our subscriptions
+	open        bool            // our stream has carried our subscriptions, and has not failed
+	limited     bool            // it is on a limited connection
 	queue       pacedQueue
 }
 
@@ -51,6 +68,7 @@ func (g *Gateway) addLink(p peer.AddrInfo, named bool) *link {
 		named:   named,
 		wake:    make(chan struct{}, 1),
 		back:    make(chan struct{}, 1),
+		silence: minSilence,
 		topics:  make(map[string]bool),
 		queue:   pacedQueue{pace: g.config.pace},
 	}
@@ -104,16 +122,23 @@ func (l *link) run() {
 		defer g.host.ConnManager().Unprotect(l.peer.ID, protectionTag)
 	}
 
-	for delay := minRetryDelay; ; delay = min(2*delay, maxRetryDelay) {
+	for delay := minRetryDelay; !l.giveUp(); delay = min(2*delay, maxRetryDelay) {
 		began := time.Now()
 		err := l.feed()
 		if err == nil {
 			return
 		}
+		if errors.Is(err, errRenew) {
+			delay = minRetryDelay
+			continue
+		}
 		log.Debugw("stream to pubsub peer failed", "peer", l.peer.ID, "err", err)
 		g.mu.Lock()
 		l.open = false
 		l.scrub()
+		if l.inbound == nil {
+			clear(l.topics)
+		}
 		g.mu.Unlock()
 
 		if time.Since(began) > maxRetryDelay {
@@ -130,7 +155,23 @@ func (l *link) run() {
 	}
 }
 
-// feed opens a stream and writes on it. It returns nil after the last frame.
+// giveUp ends the link of a guest that has not come back, and reports whether it did.
+func (l *link) giveUp() bool {
+	g := l.gateway
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !l.absentGuest() || time.Since(l.lost) < guestPatience {
+		return false
+	}
+	g.removeLink(l)
+	return true
+}
+
+// absentGuest needs the gateway's mutex.
+func (l *link) absentGuest() bool { return !l.named && l.inbound == nil }
+
+// feed opens a stream and writes on it. It returns nil after the last frame, and
+// errRenew once it has closed the stream in good order to make way for another.
 func (l *link) feed() error {
 	s, err := l.dial()
 	if err != nil {
@@ -148,7 +189,7 @@ func (l *link) feed() error {
 	if err := l.subscribe(s); err != nil {
 		return err
 	}
-	if err := l.drain(s, ended); err != nil {
+	if err = l.drain(s, ended); err != nil && !errors.Is(err, errRenew) {
 		return err
 	}
 	if err := s.CloseWrite(); err != nil {
@@ -158,25 +199,34 @@ func (l *link) feed() error {
 	case <-ended:
 	case <-time.After(closeTimeout):
 	}
-	return nil
+	return err
 }
 
 func (l *link) dial() (network.Stream, error) {
 	g := l.gateway
-	ctx, cancel := context.WithTimeout(l.ctx, openTimeout)
+	ctx, cancel := context.WithCancel(network.WithAllowLimitedConn(l.ctx, "gateway"))
 	defer cancel()
-	defer context.AfterFunc(g.exporting, cancel)()
+	g.mu.Lock()
+	renewing := l.open
+	g.mu.Unlock()
+	if !renewing { // or else Shutdown waits, since the queue can still be sent
+		defer context.AfterFunc(g.exporting, cancel)()
+	}
 	if l.named {
-		// Forcing gets past the host's dial back-off, which grows to minutes.
-		if err := g.host.Connect(network.WithForceDirectDial(ctx, "gateway"), l.peer); err != nil {
+		if err := redial.Connect(ctx, g.host, l.peer, openTimeout); err != nil {
 			return nil, err
 		}
 	}
+	ctx, stop := context.WithTimeout(ctx, openTimeout)
+	defer stop()
 	return g.host.NewStream(network.WithNoDial(ctx, "gateway"), l.peer.ID, floodsubID)
 }
 
 func (l *link) subscribe(s network.Stream) error {
 	g := l.gateway
+	g.mu.Lock()
+	l.subscribed = true // first, since the peer may open a stream while we write
+	g.mu.Unlock()
 	for topic := range g.topics {
 		if err := write(s, subscribeFrame(topic)); err != nil {
 			return err
@@ -184,15 +234,25 @@ func (l *link) subscribe(s network.Stream) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	l.open = true
+	l.open, l.limited = true, s.Conn().Stat().Limited
 	return nil
 }
 
-// drain writes frames as they fall due, until no more can come.
+// drain writes frames as they fall due, until no more can come or s is to be replaced.
 func (l *link) drain(s network.Stream, ended <-chan struct{}) error {
-	g := l.gateway
+	g, opened := l.gateway, time.Now()
 	for {
 		last := g.exporting.Err() != nil // read first: frames are queued until then
+		var reminder <-chan time.Time
+		if !last {
+			wait, err := l.tend(s, opened)
+			if err != nil {
+				return err
+			}
+			if wait > 0 {
+				reminder = time.After(wait)
+			}
+		}
 		g.mu.Lock()
 		frame, wait := l.queue.pop(time.Now())
 		g.mu.Unlock()
@@ -217,11 +277,41 @@ func (l *link) drain(s network.Stream, ended <-chan struct{}) error {
 		select {
 		case <-l.wake:
 		case <-due:
+		case <-reminder:
 		case <-finished:
 		case <-ended:
 			return errPeerClosed
 		}
 	}
+}
+
+// tend does what it takes for the peer to keep sending to us. While the peer is
+// silent, it returns how soon to call it again.
+func (l *link) tend(s network.Stream, opened time.Time) (wait time.Duration, err error) {
+	g := l.gateway
+	g.mu.Lock()
+	silent, subscribed, limited := l.inbound == nil, l.subscribed, l.limited
+	if wait = l.silence - min(time.Since(opened), time.Since(l.lost)); silent && wait <= 0 {
+		l.silence = min(2*l.silence, maxSilence)
+	}
+	g.mu.Unlock()
+
+	direct := !limited || g.host.Network().Connectedness(l.peer.ID) == network.Connected
+	switch {
+	case limited && direct:
+		return 0, errRenew // before the relay cuts the circuit
+	case silent && wait > 0:
+		return wait, nil
+	case silent:
+		// js-libp2p answers a new stream with its own; Go needs the reminder.
+		if direct {
+			g.reminder.send(g.host)
+		}
+		return 0, errRenew
+	case !subscribed:
+		return 0, l.subscribe(s)
+	}
+	return 0, nil
 }
 
 func write(s network.Stream, frame []byte) error {

@@ -22,6 +22,7 @@ type config struct {
 
 // WithPeers names pubsub peers to dial, and to redial for as long as the gateway
 // runs. Without it, the gateway serves only the pubsub peers that come to it.
+// An address may be a /p2p-circuit one, but see [Stats.Limited].
 func WithPeers(peers ...peer.AddrInfo) Option {
 	return func(c *config) error {
 		for _, p := range peers {

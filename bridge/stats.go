@@ -15,6 +15,16 @@ type Stats struct {
 	Duplicates uint64 // messages seen before, which is normal with several peers or gateways
 	Queued     int    // messages waiting for their turn now, once for each peer
 	Dropped    Drops
+
+	// Interruptions counts the streams from pubsub peers that broke. What a peer
+	// had for us then, or until its next stream, is lost and cannot be counted.
+	Interruptions uint64
+	// Silent is how many peers have a stream from us now, but none to us, so that
+	// nothing comes from them. The gateway keeps asking them for one.
+	Silent int
+	// Limited is how many peers we reach now only through a relay that limits its
+	// circuits. Stock pubsub nodes are silent on those.
+	Limited int
 }
 
 // Drops counts the messages that a gateway did not carry, by cause.

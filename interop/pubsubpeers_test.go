@@ -29,6 +29,8 @@ type pubsubPeer struct {
 	publish       func(text string)
 	hasSubscriber func(peer.ID) bool
 	delivered     chan delivery // the messages of other authors
+
+	dropsUnknownFields bool // and so finds the signature of such a message wrong
 }
 
 type delivery struct{ author, text string }
@@ -96,6 +98,7 @@ func startJSGossipsub(t *testing.T) *pubsubPeer {
 
 	p, listening := newPubsubPeer(), make(chan string, 1)
 	p.keyTypes = []int{crypto.RSA, crypto.Ed25519, crypto.Secp256k1} // js-libp2p has no ECDSA peer IDs
+	p.dropsUnknownFields = true
 	var subscribers sync.Map
 	startForLines(t, cmd, func(line []byte) {
 		var report struct {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -19,6 +20,8 @@ const (
 	floodsubID = "/floodsub/1.0.0"
 	// reportInterval bounds how much a flood of bad messages can make us print.
 	reportInterval = 500 * time.Millisecond
+	// silenceTimeout leaves the gateway time to get a peer's stream back by itself.
+	silenceTimeout = 10 * reportInterval
 )
 
 // dropCauses names the counters of bridge.Drops, for people and for metrics.
@@ -96,6 +99,7 @@ func (c *bridgeCommand) run(force context.Context, cmd *cobra.Command, name stri
 		case <-ticks:
 			report.peers()
 			report.drops()
+			report.imports()
 		case <-cmd.Context().Done():
 		}
 	}
@@ -115,6 +119,8 @@ type gatewayReport struct {
 	gateway                *bridge.Gateway
 	neighbors, pubsubPeers []peer.ID
 	dropped                bridge.Drops
+	interruptions          uint64
+	silentFor              time.Duration // how long some pubsub peer has been silent
 }
 
 // checkPubsubPeer tells the user if a peer from --pubsub-peer is of no use.
@@ -125,7 +131,12 @@ func (r *gatewayReport) checkPubsubPeer(p peer.AddrInfo) {
 	select {
 	case <-r.ctx.Done():
 	case <-time.After(joinTimeout):
-		if !slices.Contains(r.gateway.Peers(r.name), p.ID) {
+		switch {
+		case slices.Contains(r.gateway.Peers(r.name), p.ID):
+		case r.host.Network().Connectedness(p.ID) == network.Limited:
+			r.console.printf("reached %s, but only through a relay with limits, which pubsub does not use: "+
+				"it needs a direct connection, or a relay without limits", p.ID)
+		default:
 			r.console.printf("reached %s, but it has not subscribed to %q, and relays nothing until it does", p.ID, r.name)
 		}
 	}
@@ -164,6 +175,20 @@ func (r *gatewayReport) drops() {
 	r.dropped = now
 }
 
+// imports reports the losses on the way from pubsub, which no drop counts.
+func (r *gatewayReport) imports() {
+	stats := r.gateway.Stats()
+	if n := stats.Interruptions - r.interruptions; n > 0 {
+		r.console.printf("%s from pubsub broke; messages may have been lost", plural(n, "stream"))
+	}
+	r.interruptions = stats.Interruptions
+	if stats.Silent == 0 {
+		r.silentFor = 0
+	} else if r.silentFor += reportInterval; r.silentFor == silenceTimeout {
+		r.console.printf("no stream from %s, so nothing comes from there; still asking", plural(uint64(stats.Silent), "pubsub peer"))
+	}
+}
+
 func registerGatewayMetrics(registry *prometheus.Registry, gateway *bridge.Gateway) {
 	counter := func(name, help string, labels prometheus.Labels, read func(bridge.Stats) uint64) {
 		opts := prometheus.CounterOpts{Name: "libp2p_gossip_bridge_" + name, Help: help, ConstLabels: labels}
@@ -172,6 +197,10 @@ func registerGatewayMetrics(registry *prometheus.Registry, gateway *bridge.Gatew
 	const carried = "Messages that the gateway has carried."
 	counter("carried_total", carried, prometheus.Labels{"to": "swarm"}, func(s bridge.Stats) uint64 { return s.ToSwarm })
 	counter("carried_total", carried, prometheus.Labels{"to": "pubsub"}, func(s bridge.Stats) uint64 { return s.ToPubsub })
+	counter("interruptions_total", "Streams from pubsub peers that broke.", nil, func(s bridge.Stats) uint64 { return s.Interruptions })
+	registry.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "libp2p_gossip_bridge_silent_peers", Help: "Pubsub peers that have no stream to the gateway."},
+		func() float64 { return float64(gateway.Stats().Silent) }))
 	for _, cause := range dropCauses {
 		counter("dropped_total", "Messages that the gateway has dropped.", prometheus.Labels{"cause": cause.name},
 			func(s bridge.Stats) uint64 { return cause.count(s.Dropped) })
