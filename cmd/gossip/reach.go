@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/redial"
 )
 
 // The library retries its peers in silence. These are how long we let it before
@@ -41,10 +41,11 @@ func (s *session) checkPeer(p peer.AddrInfo, proto protocol.ID) bool {
 		s.console.printf("ignoring peer %s, which is this node: each node needs a --key of its own", p.ID)
 		return false
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, reachTimeout)
-	defer cancel()
-	// Unforced, we might learn only that an earlier dial has failed, and not why.
-	if err := s.host.Connect(network.WithForceDirectDial(ctx, "report"), p); err != nil {
+	err := redial.Connect(s.ctx, s.host, p, reachTimeout)
+	if errors.Is(err, swarm.ErrDialBackoff) { // The library's dial has just failed, and we want to know why.
+		err = redial.Connect(s.ctx, s.host, p, reachTimeout)
+	}
+	if err != nil {
 		if s.ctx.Err() == nil {
 			s.console.printf("cannot reach %s: %s; still trying", p.ID, dialFailure(err))
 		}
@@ -64,7 +65,7 @@ func dialFailure(err error) string {
 	case ok && len(dial.DialErrors) > 0:
 		var causes []string
 		for _, attempt := range dial.DialErrors {
-			causes = append(causes, fmt.Sprintf("%s: %v", attempt.Address, attempt.Cause))
+			causes = append(causes, fmt.Sprintf("%s: %s", attempt.Address, dialFailure(attempt.Cause))) // a relay's dial nests
 		}
 		return strings.Join(causes, "; ")
 	case errors.Is(err, context.DeadlineExceeded):

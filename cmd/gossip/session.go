@@ -37,6 +37,7 @@ type subscription interface {
 type session struct {
 	console   *console
 	host      host.Host
+	circuits  circuits
 	node      *gossip.Node
 	registry  *prometheus.Registry
 	name      string
@@ -79,13 +80,13 @@ func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
 	if flags.metrics != "" {
 		hostMetrics = libp2p.PrometheusRegisterer(s.registry)
 	}
-	if s.host, err = newHost(libp2p.Identity(key), hostMetrics); err != nil {
+	if s.host, err = newHost(libp2p.Identity(key), hostMetrics, s.circuits.hostOptions()); err != nil {
 		return err
 	}
-	if s.node, err = gossip.New(s.host); err != nil {
+	if s.node, err = gossip.New(s.host, gossip.WithLimitedConns()); err != nil {
 		return err
 	}
-	if err := listen(s.host, addrs); err != nil {
+	if err := s.listen(addrs); err != nil {
 		return err
 	}
 	if flags.metrics != "" {
