@@ -1,11 +1,15 @@
 package gossip
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
+
+// This file is what the node tells its application: events, errors and figures.
 
 // An Event is a [*Message], [*Gap], [*NeighborUp] or [*NeighborDown]. Later
 // versions may add kinds, so ignore those you do not know.
@@ -99,4 +103,74 @@ func reasonName(reason uint8, names ...string) string {
 		return "reason(" + strconv.Itoa(int(reason)) + ")"
 	}
 	return names[reason-1]
+}
+
+// These errors come wrapped. Test for them with [errors.Is].
+var (
+	// ErrClosed says that the node, the topic handle or the subscription has ended.
+	ErrClosed = errors.New("closed")
+	// ErrTooLarge says that a payload exceeds [WithMaxMessageSize].
+	ErrTooLarge = errors.New("message too large")
+	// ErrRejected says that our own validator refused a message.
+	ErrRejected = errors.New("message rejected")
+	// ErrUndelivered says that no neighbour has confirmed a message. It may have
+	// arrived all the same.
+	ErrUndelivered = errors.New("message undelivered")
+)
+
+// UndeliveredError counts the messages of a topic that no neighbour has
+// confirmed. It matches [ErrUndelivered].
+type UndeliveredError struct {
+	Topic string
+	Count uint64
+}
+
+func (e *UndeliveredError) Error() string {
+	if e.Count == 1 {
+		return fmt.Sprintf("1 message on %q undelivered", e.Topic)
+	}
+	return fmt.Sprintf("%d messages on %q undelivered", e.Count, e.Topic)
+}
+
+// Is reports whether target is [ErrUndelivered].
+func (e *UndeliveredError) Is(target error) bool { return target == ErrUndelivered }
+
+// Stats is a snapshot of a node. Later versions may add fields.
+type Stats struct {
+	// Topics is how many topics the node is in, and Streams with how many peers it has a stream.
+	Topics, Streams int
+	// QueuedBytes wait to be written to peers. HistoryBytes are held for repairs and readers.
+	QueuedBytes, HistoryBytes int64
+	// Duplicates counts payloads that were received again, and Scrubbed the queued
+	// entries that were dropped because their stream or their topic had ended.
+	Duplicates, Scrubbed uint64
+	// StreamsEnded counts the streams that got past their hellos and have ended,
+	// but for those that the peer gave up for another before it had used them.
+	StreamsEnded StreamEnds
+	// PerTopic has an entry for each topic that the node is in.
+	PerTopic map[string]TopicStats
+}
+
+// StreamEnds counts ended streams by their cause.
+type StreamEnds struct {
+	Graceful uint64 // by the closing handshake
+	Failed   uint64 // by the network, or the peer's reset
+	Stalled  uint64 // the peer owed an answer and moved no bytes, or left too much unread
+	Violated uint64 // the peer broke the protocol
+	Replaced uint64 // by a newer stream with the same peer
+	Aborted  uint64 // by ResetPeer, Block or Close
+}
+
+// TopicStats counts messages since the node joined the topic.
+type TopicStats struct {
+	Neighbors int
+	Published uint64 // by this node
+	Delivered uint64 // of other publishers, verified and validated
+	Copies    uint64 // payloads received, duplicates included
+	Repairs   uint64 // payloads that had to be asked for
+
+	// The messages in gaps, by [GapReason]. Lagged counts each subscription's.
+	Lagged, Expired, Rejected uint64
+
+	HistoryBytes int64
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
 // DefaultMaxMessageSize is the largest payload unless [WithMaxMessageSize] says otherwise.
@@ -220,7 +220,7 @@ func WithHistory(age time.Duration, bytes int) TopicOption {
 		if age <= 0 || bytes <= 0 {
 			return fmt.Errorf("WithHistory: %v and %d bytes, both must be positive", age, bytes)
 		}
-		c.topicWide, c.historyAge, c.historyBytes = "WithHistory", min(age, plumtree.Forever), bytes
+		c.topicWide, c.historyAge, c.historyBytes = "WithHistory", min(age, topic.Forever), bytes
 		return nil
 	}
 }
@@ -233,7 +233,7 @@ func WithReplay(d time.Duration) TopicOption {
 		if d < 0 {
 			return fmt.Errorf("WithReplay: %v is negative", d)
 		}
-		c.replay = min(d, plumtree.Forever)
+		c.replay = min(d, topic.Forever)
 		return nil
 	}
 }
@@ -249,7 +249,7 @@ func WithPatience(d time.Duration) TopicOption {
 		if d < 0 {
 			return fmt.Errorf("WithPatience: %v is negative", d)
 		}
-		c.topicWide, c.patience = "WithPatience", min(d, plumtree.Forever)
+		c.topicWide, c.patience = "WithPatience", min(d, topic.Forever)
 		return nil
 	}
 }

@@ -3,12 +3,18 @@ package gossip
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
-	"github.com/gammazero/deque"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/sendq"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -58,8 +64,13 @@ func (from peerPhase) next(e peerEvent) (to peerPhase, possible bool) {
 	return from, false
 }
 
-// maxFruitlessStreams is how many streams in a row a peer may end without a word on any topic.
-const maxFruitlessStreams = 3
+const (
+	// maxFruitlessStreams is how many streams in a row a peer may end without a word on any topic.
+	maxFruitlessStreams = 3
+	// rivalWait is how long an inbound stream waits for the peer's other stream to
+	// open or to end. Beyond that, the other is taken to be on a dead connection.
+	rivalWait = time.Second
+)
 
 // A peerState is one unbroken, ordered exchange with a peer. It outlasts a stream
 // that ends cleanly, and ends with one that fails. It is in the node's map until it is gone.
@@ -69,100 +80,83 @@ type peerState struct {
 
 	mu      sync.Mutex
 	phase   peerPhase
-	changed signal // the phase has, or the holders
-	cause   error  // why it is gone, if by a failure
+	changed task.Signal // the phase has, or the queue's users
+	cause   error       // why it is gone, or about to be, if by a failure
+	queue   *sendq.Queue[*driver.Topic]
 
-	holders map[*topicState]bool    // the topics that need the stream; true if one waits for room
-	asked   map[string]wire.Request // by topic, while it is the last thing that the topic has said
-	queue   sendQueue
-	line    deque.Deque[*topicState] // those that wait for room, in turn
-	turn    *topicState
-	quantum int // what turn may still queue
-
-	dial      *dial   // while dialing
-	stream    *stream // while open or draining
-	remote    wire.Hello
-	greeted   bool // there has been a stream
+	dial      *dial       // while dialing
+	stream    *stream     // while open or draining
+	remote    *wire.Hello // of the latest stream; nil before the first
 	fruitless int
+}
+
+// A dial is one attempt to open a stream.
+type dial struct {
+	cancel    context.CancelCauseFunc
+	helloSent bool // guarded by the peer's lock
 }
 
 // step moves the phase on. Its callers have ruled out the dashes of the table.
 func (p *peerState) step(e peerEvent) {
-	to, possible := p.phase.next(e)
+	from := p.phase
+	to, possible := from.next(e)
 	if !possible {
-		log.Errorf("bug: event %d in phase %d of peer %s", e, p.phase, p.id)
+		p.node.tasks.Go(func() { fault.Log.Errorf("bug: event %d in phase %d of peer %s", e, from, p.id) })
 	}
 	p.phase = to
-	p.changed.notify()
+	p.changed.Notify()
 }
 
 // addPeer needs n.mu, and no state for id.
 func (n *Node) addPeer(id peer.ID) *peerState {
-	p := &peerState{node: n, id: id, holders: make(map[*topicState]bool), asked: make(map[string]wire.Request)}
+	p := &peerState{node: n, id: id, queue: sendq.New[*driver.Topic](&n.queues)}
 	n.peers[id] = p
 	return p
 }
 
-// hold returns a peer's state with t among its holders, and dials if it is new.
-// It returns nil once the node is closed.
-func (n *Node) hold(t *topicState, to wire.Contact, addrs []multiaddr.Multiaddr) *peerState {
+func (n *Node) peer(id peer.ID) *peerState {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.phase == nodeClosed {
-		return nil
-	}
-	p := n.peers[to.ID]
-	if p == nil {
-		p = n.addPeer(to.ID)
-		p.mu.Lock()
-		p.startDial(to, addrs)
-		p.mu.Unlock()
-	}
-	p.hold(t)
-	return p
+	return n.peers[id]
 }
 
-// hold reports false if the peer is gone.
-func (p *peerState) hold(t *topicState) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.phase == peerGone {
+func (n *Node) allPeers() []*peerState {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Values(n.peers))
+}
+
+func (n internals) Talks(id peer.ID) bool { return n.peer(id) != nil }
+
+func (n internals) Needs(id peer.ID) bool {
+	p := n.peer(id)
+	if p == nil {
 		return false
 	}
-	p.holders[t] = false
-	if p.stream != nil {
-		p.stream.wanted = true
-	}
-	p.changed.notify()
-	p.wakeWriter()
-	return true
-}
-
-// release lets the stream end, behind what is queued, if t was its last holder.
-func (p *peerState) release(t *topicState) {
-	n := p.node
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.holders[t] {
-		p.line.Remove(p.line.Index(func(other *topicState) bool { return other == t }))
-	}
-	delete(p.holders, t)
-	delete(p.asked, t.name)
-	p.wakeWriter()
-	// Before the first hello the peer has heard nothing that it must hear the end of.
-	if len(p.holders) == 0 && p.phase == peerDialing && !p.greeted && !p.dial.helloSent {
-		p.dial.cancel(context.Canceled)
-		p.seal(peerEnded)
-		n.tasks.spawn(p.tidy)
+	return p.queue.InUse()
+}
+
+// update runs f under the peer's lock, and has the writer look at what it did.
+func (p *peerState) update(f func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if f(); p.stream != nil {
+		p.stream.wakeWriter()
 	}
 }
 
-func (p *peerState) isHeld() bool {
+// transition runs f under the node's lock and the peer's, and what it returns without them.
+func (p *peerState) transition(f func() (aftermath func())) {
+	p.node.mu.Lock()
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.holders) > 0
+	aftermath := f()
+	p.mu.Unlock()
+	p.node.mu.Unlock()
+	if aftermath != nil {
+		aftermath()
+	}
 }
 
 func (p *peerState) currentStream() *stream {
@@ -171,137 +165,320 @@ func (p *peerState) currentStream() *stream {
 	return p.stream
 }
 
-// failure returns why the peer is gone, or nil if it has not failed.
-func (p *peerState) failure() error {
+// What topics do with a peer. See driver.Peer.
+
+func (n internals) Acquire(t *driver.Topic, to wire.Contact, addrs []multiaddr.Multiaddr) driver.Peer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.phase == nodeClosed {
+		return nil
+	}
+	p := n.peers[to.ID]
+	if p == nil {
+		p = n.addPeer(to.ID)
+		p.update(func() { p.startDial(to, addrs) })
+	}
+	p.Acquire(t)
+	return p
+}
+
+func (p *peerState) ID() peer.ID { return p.id }
+
+func (p *peerState) Acquire(t *driver.Topic) (ok bool) {
+	p.update(func() {
+		if ok = p.queue.Acquire(t); p.stream != nil {
+			p.stream.wanted = true
+		}
+		p.changed.Notify()
+	})
+	return ok
+}
+
+func (p *peerState) Release(t *driver.Topic) {
+	p.node.mu.Lock()
+	defer p.node.mu.Unlock()
+	p.update(func() {
+		p.queue.Release(t)
+		// Before the first hello the peer has heard nothing that it must hear the end of.
+		if !p.queue.InUse() && p.phase == peerDialing && p.remote == nil && !p.dial.helloSent {
+			p.dial.cancel(context.Canceled)
+			p.seal(peerEnded)
+			p.node.tasks.Go(func() { p.node.host.Forget(p.id) })
+		}
+	})
+}
+
+func (p *peerState) Send(t *driver.Topic, m wire.Message) {
+	p.update(func() {
+		if err := p.queue.Send(t.Name(), m); err != nil && p.cause == nil {
+			p.cause = err // The failure tells t, whose lock the caller holds.
+			p.node.tasks.Go(func() { p.abort(err) })
+		}
+	})
+}
+
+func (p *peerState) Offer(t *driver.Topic, d wire.Data) (taken bool) {
+	p.update(func() { taken = p.queue.Offer(t, d) })
+	return taken
+}
+
+func (p *peerState) Refuse(topic string, link wire.LinkID, reason wire.Reason) {
+	p.update(func() { p.queue.Refuse(topic, link, reason) })
+}
+
+func (p *peerState) Scrub(t *driver.Topic) { p.update(func() { p.queue.Scrub(t.Name()) }) }
+
+func (p *peerState) Moving() bool {
+	s := p.currentStream()
+	return s != nil && s.Watchdog.Moving()
+}
+
+func (p *peerState) Failure() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.cause
 }
 
+func (p *peerState) AwaitRelease(ctx context.Context) {
+	for {
+		p.mu.Lock()
+		over, changed := p.phase == peerGone || p.queue.InUse() || p.remote == nil, p.changed.Next()
+		p.mu.Unlock()
+		if over || task.Await(ctx, changed) != nil {
+			return
+		}
+	}
+}
+
+// How a peer gets its stream.
+
+// startDial needs p.mu.
+func (p *peerState) startDial(to wire.Contact, addrs []multiaddr.Multiaddr) {
+	p.step(peerWanted)
+	ctx, cancel := context.WithCancelCause(p.node.ctx)
+	d := &dial{cancel: cancel}
+	p.dial = d
+	p.node.tasks.Go(func() {
+		s, err := p.open(ctx, d, append(to.Addrs(), addrs...))
+		cancel(context.Canceled)
+		if err != nil {
+			p.failIf(err, func() bool { return p.dial == d })
+			return
+		}
+		s.serve()
+	})
+}
+
+// refusal says why there may be no stream with a peer now, or is nil. It needs n.mu.
+func (n *Node) refusal(id peer.ID) error {
+	if n.phase >= nodeParting {
+		return fault.ErrShutdown
+	}
+	return n.gate.Refusal(id)
+}
+
 // restarted reports whether a hello comes from another instance than the last, which
 // knows nothing of what we asked that one. It needs p.mu.
 func (p *peerState) restarted(remote wire.Hello) bool {
-	return p.greeted && remote.Instance != p.remote.Instance
+	return p.remote != nil && remote.Instance != p.remote.Instance
 }
 
 // attach makes s the peer's stream. It needs p.mu.
-func (p *peerState) attach(s *stream, remote wire.Hello) {
+func (p *peerState) attach(s *stream) {
 	p.step(peerHello)
-	p.dial, p.stream, p.remote, p.greeted = nil, s, remote, true
-	s.peer, s.remote = p, remote
-	s.wanted = s.outbound || len(p.holders) > 0
+	p.dial, p.stream, p.remote = nil, s, new(s.remote)
+	if s.peer, s.wanted = p, s.outbound || p.queue.InUse(); !s.outbound {
+		s.reply = new(p.node.hello())
+	}
 }
+
+// attachAnew gives s a new peer. That is in place before any topic hears of the old
+// one's failure, so that they answer on s and dial no dead connection. It needs n.mu.
+func (n *Node) attachAnew(id peer.ID, s *stream) {
+	p := n.addPeer(id)
+	p.update(func() { p.attach(s) })
+}
+
+// placeOutbound attaches the stream of a dial, unless something has overtaken the dial.
+func (p *peerState) placeOutbound(d *dial, s *stream) (err error) {
+	p.transition(func() (aftermath func()) {
+		switch {
+		case p.dial != d:
+			err = fault.ErrReplaced
+		case !p.restarted(s.remote):
+			p.attach(s)
+		default:
+			// Close or Block may be on its way to abort this state, and would miss a new one.
+			if err = p.node.refusal(p.id); err == nil {
+				aftermath = p.failLocked(fmt.Errorf("%w: the peer has restarted", fault.ErrReplaced))
+				p.node.attachAnew(p.id, s)
+			}
+		}
+		return aftermath
+	})
+	return err
+}
+
+// placeInbound attaches a stream that the peer has opened, or refuses it.
+func (n *Node) placeInbound(id peer.ID, s *stream) error {
+	patience, cancel := context.WithTimeout(n.ctx, rivalWait)
+	defer cancel()
+	for {
+		rival, aftermath, err := n.breakTie(id, s, patience.Err() == nil)
+		if aftermath != nil {
+			aftermath()
+		}
+		if rival == nil {
+			return err
+		}
+		_ = task.Await(patience, rival) // Either way, we look again.
+	}
+}
+
+// breakTie decides between an inbound stream and what the peer has already. It
+// attaches the stream, or refuses it, or returns a channel to wait on first.
+func (n *Node) breakTie(id peer.ID, s *stream, mayWait bool) (rival <-chan struct{}, aftermath func(), err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err := n.refusal(id); err != nil {
+		return nil, nil, err
+	}
+	if p := n.peers[id]; p != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		switch restarted := p.restarted(s.remote); {
+		case p.remote != nil && !restarted && s.remote.Counter <= p.remote.Counter:
+			return nil, nil, fmt.Errorf("%w: by a later one", fault.ErrReplaced)
+		case p.dial != nil && p.dial.helloSent && n.host.ID() < id && mayWait:
+			// Both opened at once, and the stream of the lower ID stays.
+			return p.changed.Next(), nil, nil
+		case restarted:
+		case p.dial != nil:
+			p.dial.cancel(fault.ErrReplaced)
+			p.attach(s)
+			return nil, nil, nil
+		case p.stream.got >= saidGoodbye && mayWait:
+			// The peer has seen the old stream's end a moment before us.
+			return p.changed.Next(), nil, nil
+		}
+		aftermath = p.failLocked(fmt.Errorf("%w: the peer opened a new one", fault.ErrReplaced))
+	}
+	n.attachAnew(id, s)
+	return nil, aftermath, nil
+}
+
+// How a peer ends.
 
 // seal makes the peer gone, and scrubs its queue. It needs the node's lock and the peer's.
 func (p *peerState) seal(e peerEvent) {
 	p.step(e)
-	p.scrubQueue(func(q *sendQueue) { *q = sendQueue{} })
-	p.line.Clear()
-	p.dial, p.stream, p.turn = nil, nil, nil
+	p.queue.Seal()
+	p.dial, p.stream = nil, nil
 	delete(p.node.peers, p.id)
-	p.node.peerEnded.notify()
-}
-
-// tidy undoes what a gone peer did to the host.
-func (p *peerState) tidy() {
-	p.node.conns.protect(p.id)
-	p.node.conns.unused(p.id)
+	p.node.peerEnded.Notify()
 }
 
 // ended is the one place where a stream's clean end is handled.
 func (p *peerState) ended(s *stream) {
 	n := p.node
-	aftermath := func() {}
-	n.mu.Lock()
-	p.mu.Lock()
-	if p.stream == s {
-		n.counters.streamEnded(nil)
-		if p.fruitless++; s.fruitful.Load() {
+	p.transition(func() (aftermath func()) {
+		if p.stream != s {
+			return nil
+		}
+		n.streamEnds.count(nil)
+		if p.stream, p.fruitless = nil, p.fruitless+1; s.fruitful.Load() {
 			p.fruitless = 0
 		}
 		switch {
-		case len(p.holders) == 0 && (p.queue.len() == 0 || n.phase != nodeRunning):
+		case !p.queue.InUse() && (p.queue.Len() == 0 || n.phase != nodeRunning):
 			p.seal(peerEnded)
-			aftermath = p.tidy
+			return func() { n.host.Forget(p.id) }
 		case p.fruitless >= maxFruitlessStreams:
-			p.stream = nil
-			aftermath = p.failLocked(fmt.Errorf("peer ended %d streams without an answer", p.fruitless))
-		default:
-			p.stream = nil
-			p.repeatRequests()
-			p.startDial(p.remote.Self, nil)
+			return p.failLocked(fmt.Errorf("peer ended %d streams without an answer", p.fruitless))
 		}
-	}
-	p.mu.Unlock()
-	n.mu.Unlock()
-	aftermath()
-}
-
-// fail ends the peer because of an error on s, unless s is no longer its stream.
-func (p *peerState) fail(s *stream, cause error) {
-	p.failIf(cause, func() bool { return p.stream == s })
-}
-
-// abort ends the peer whatever its phase.
-func (p *peerState) abort(cause error) {
-	p.failIf(cause, func() bool { return p.phase != peerGone })
-}
-
-// dismiss hastens the end of a peer once every topic has ended. A dial has nothing
-// left to carry, and an inbound stream need not wait for a topic to want it.
-func (p *peerState) dismiss() {
-	p.failIf(errShutdown, func() bool { return p.phase == peerDialing })
-	if s := p.currentStream(); s != nil {
-		s.update(func() { s.wanted = true })
-	}
-}
-
-func (p *peerState) failIf(cause error, current func() bool) {
-	aftermath := func() {}
-	p.node.mu.Lock()
-	p.mu.Lock()
-	if current() {
-		aftermath = p.failLocked(cause)
-	}
-	p.mu.Unlock()
-	p.node.mu.Unlock()
-	aftermath()
+		p.queue.RepeatRequests()
+		p.startDial(p.remote.Self, nil)
+		return nil
+	})
 }
 
 // failLocked is the one place where a failure is handled. It needs the node's
 // lock and the peer's, and returns what remains to be done without them.
 func (p *peerState) failLocked(cause error) (aftermath func()) {
-	n := p.node
-	s, holders := p.stream, p.holders
+	n, s, users := p.node, p.stream, p.queue.Users()
 	if p.dial != nil {
 		p.dial.cancel(cause)
 	}
 	if s != nil && !s.lostTieBreak(cause) {
-		n.counters.streamEnded(cause)
+		n.streamEnds.count(cause)
 	}
-	n.gate.judge(p.id, cause, n.cfg.timeout)
-	p.cause, p.holders = cause, nil
+	n.gate.Failed(p.id, cause)
+	p.cause = cause
 	p.seal(peerFailed)
 	return func() {
 		if s != nil {
 			s.reset(cause)
 		}
-		n.log.streamError(p.id, cause)
-		p.tidy()
-		for t := range holders {
-			t.peerFailed(p)
+		n.log.StreamError(p.id, cause)
+		n.host.Forget(p.id)
+		for _, t := range users {
+			t.PeerFailed(p)
 		}
 	}
 }
 
-// awaitRelease waits until the stream has ended or is needed again.
-func (p *peerState) awaitRelease(ctx context.Context) {
-	for {
-		p.mu.Lock()
-		over, changed := p.phase == peerGone || len(p.holders) > 0 || !p.greeted, p.changed.next()
-		p.mu.Unlock()
-		if over || await(ctx, changed) != nil {
-			return
+// failIf ends the peer, unless what the failure concerns has been overtaken.
+func (p *peerState) failIf(cause error, current func() bool) {
+	p.transition(func() (aftermath func()) {
+		if p.phase != peerGone && current() {
+			return p.failLocked(cause)
 		}
+		return nil
+	})
+}
+
+// abort ends the peer whatever its phase.
+func (p *peerState) abort(cause error) { p.failIf(cause, func() bool { return true }) }
+
+func (n *Node) abortPeer(id peer.ID, cause error) {
+	if p := n.peer(id); p != nil {
+		p.abort(cause)
+	}
+}
+
+// dismiss hastens the end of a peer once every topic has ended. A dial has nothing
+// left to carry, and an inbound stream need not wait for a topic to want it.
+func (p *peerState) dismiss() {
+	p.failIf(fault.ErrShutdown, func() bool { return p.phase == peerDialing })
+	if s := p.currentStream(); s != nil {
+		s.stopWaiting()
+	}
+}
+
+// preferDirect replaces a stream on a limited connection once there is a better one.
+func (n *Node) preferDirect(id peer.ID) {
+	if p := n.peer(id); p != nil {
+		if s := p.currentStream(); s != nil && s.raw.Conn().Stat().Limited && n.host.Direct(id) {
+			p.failIf(fmt.Errorf("%w: moving to a direct connection", fault.ErrReplaced), func() bool { return p.stream == s })
+		}
+	}
+}
+
+// shedBacklog resets the peer with the most unread control messages, if all have too many.
+func (n *Node) shedBacklog() {
+	if !n.queues.Backlogged() {
+		return
+	}
+	var worst *peerState
+	most := 0
+	for _, p := range n.allPeers() {
+		p.mu.Lock()
+		if unread := p.queue.Control(); unread > most {
+			worst, most = p, unread
+		}
+		p.mu.Unlock()
+	}
+	if worst != nil {
+		worst.failIf(fmt.Errorf("%w: %d messages are queued, the most of any peer", fault.ErrStalled, most), n.queues.Backlogged)
 	}
 }

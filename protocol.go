@@ -1,3 +1,37 @@
+// Package gossip broadcasts messages by topic among go-libp2p hosts.
+//
+// [New] mounts a [Node] on an existing host. [Node.Join] enters a topic through
+// any one member, [Topic.Publish] sends to all of them, and a [Subscription]
+// yields what they send.
+//
+// # Promises
+//
+//  1. Once and in order, or you are told. A subscription gets the messages of
+//     each publisher's epoch once and in order, starting with the first one
+//     published after Join that a neighbour still holds. From there to the newest
+//     one that the node learns of, each is delivered or counted in a [Gap].
+//  2. Endings lose nothing. If [Topic.Flush], [Topic.Leave] or [Node.Shutdown]
+//     returns nil, a neighbour has confirmed every earlier message not already
+//     reported as undelivered, and the host can be closed on the next line. A
+//     node that leaves gracefully first hands on what its neighbours lack.
+//  3. Nothing is left behind. With a topic's last handle go its state, and every
+//     stream, goroutine, timer, tag and connection that only it needed.
+//  4. A failed stream costs only that stream. What it lost is fetched again.
+//  5. About one copy per receiver, however many nodes publish.
+//  6. Every message is signed by its publisher.
+//  7. Everything is bounded. No peer or reader can grow our memory without limit
+//     or stall the rest.
+//
+// Confirmed means that one neighbour has verified, validated and stored the
+// message; it is not a receipt from the whole swarm. Undelivered means
+// unconfirmed: the message may have arrived all the same. Nobody can know of the
+// messages that a crashed publisher had yet to send. Nothing is stored on disk.
+//
+// Every method is safe for concurrent use, and may be called from inside a read
+// loop or a receipt.
+//
+// Package bridge connects topics to libp2p pubsub, package metrics exports [Stats]
+// to Prometheus, and package testutil starts swarms of real hosts in a test.
 package gossip
 
 import (
@@ -11,70 +45,73 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/budget"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/gate"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hostnet"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/sendq"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
 )
 
 // ProtocolID is the libp2p protocol that a node speaks by default.
 const ProtocolID protocol.ID = "/gossip-tree/1.0.0"
 
 const (
-	// closeGrace is how long Close waits for a goroutine that is stuck outside our
+	// closeGrace is how long Close waits for a goroutine that is blocked outside our
 	// code: in a user's callback, or in a Reset on a connection that takes no bytes.
 	closeGrace = 500 * time.Millisecond
 	// maxUnreportedTopics bounds the counts that dropped handles leave for Shutdown.
+	// Further topics share one error with no Topic.
 	maxUnreportedTopics = 1024
 )
 
-// mounting makes New's check for another handler and its own registration one step.
-var mounting sync.Mutex
-
+// nodePhase only moves forward. Shutdown passes through each phase, and Close goes straight to the last.
 type nodePhase uint8
 
 const (
 	nodeRunning  nodePhase = iota
-	nodeStopping           // Shutdown has begun
-	nodeParting            // its topics have ended, and no new stream can be of use
+	nodeStopping           // its topics are being left
+	nodeParting            // they have ended, and no new stream can be of use
 	nodeClosed
 )
 
 // A Node is the protocol, mounted on one host.
 type Node struct {
-	host     host.Host
 	cfg      nodeConfig
-	key      crypto.PrivKey
-	signer   *batch.Signer
 	instance uint64
 	hellos   atomic.Uint64
-	self     atomic.Pointer[wire.Contact]
 
-	ctx       context.Context // ends when the node is closed
-	cancel    context.CancelCauseFunc
-	stopped   sync.Once
-	tasks     tasks
-	log       *peerLog
-	conns     conns
-	memory    memory
-	counters  counters
-	blocked   sync.Map      // peer.ID to struct{}
-	searching chan struct{} // a slot for each call of the discovery
+	ctx     context.Context // ends when the node is closed
+	cancel  context.CancelCauseFunc
+	stopped sync.Once
+	tasks   task.Group
+	log     *fault.PeerLog
+	gate    *gate.Gate
+	host    *hostnet.Host
+	queues  sendq.Pool
+	shared  driver.Shared
 
-	// Lock order: a topic, this, a peer. No IO, host call or user callback runs under any.
+	// Lock order: a topic, this, a peer. No IO, log, host call or user callback runs under any.
 	mu    sync.Mutex
 	phase nodePhase
 	// Of one name's topics, the first is on the network. The others were joined
 	// while it was leaving, and wait for their turn.
-	topics     map[string][]*topicState
-	peers      map[peer.ID]*peerState
-	peerEnded  signal
-	gate       gate
+	topics    map[string][]*driver.Topic
+	peers     map[peer.ID]*peerState // those that are not gone
+	peerEnded task.Signal
+
 	unreported map[string]error // undelivered messages, for Shutdown or Close to return
 	reported   bool             // one of them has returned
+
+	streamEnds      StreamEnds
+	duplicates      uint64 // of the topics that have ended
+	shownDuplicates uint64 // the most that Stats has returned
 }
 
 // New mounts a node on h. It fails if h handles the protocol already. The node
@@ -95,30 +132,49 @@ func newNode(h host.Host, opts []Option) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{
-		host: h, cfg: cfg, key: h.Peerstore().PrivKey(h.ID()), instance: rand.Uint64(), log: newPeerLog(),
-		searching: make(chan struct{}, maxDiscoveryCalls),
-		topics:    make(map[string][]*topicState), peers: make(map[peer.ID]*peerState), unreported: make(map[string]error),
-	}
-	if n.key == nil {
+	key := h.Peerstore().PrivKey(h.ID())
+	if key == nil {
 		return nil, errors.New("the host's peerstore lacks its private key, which signs our messages")
 	}
-	if n.signer, err = batch.NewSigner(n.key); err != nil {
+	signer, err := batch.NewSigner(key)
+	if err != nil {
 		return nil, fmt.Errorf("the host's key: %w", err)
 	}
-	n.conns.node, n.memory.node = n, n
-
-	mounting.Lock()
-	defer mounting.Unlock()
-	if slices.Contains(h.Mux().Protocols(), cfg.protocol) {
-		return nil, fmt.Errorf("the host already handles %s: close the other node first, or use WithProtocolID", cfg.protocol)
+	n := &Node{
+		cfg: cfg, instance: rand.Uint64(), log: fault.NewPeerLog(), gate: gate.New(cfg.timeout),
+		queues: sendq.Pool{MemoryLimit: cfg.memoryLimit, MaxMessageSize: cfg.maxMessageSize},
+		topics: make(map[string][]*driver.Topic), peers: make(map[peer.ID]*peerState), unreported: make(map[string]error),
+	}
+	n.host = hostnet.New(h, hostnet.Config{
+		Protocol: cfg.protocol, Key: key, LimitedConns: cfg.limitedConns, Discovery: cfg.discovery, Tasks: &n.tasks, Log: n.log,
+	}, internals{n})
+	n.shared = driver.Shared{
+		Node: internals{n}, Host: n.host, Tasks: &n.tasks, Signer: signer,
+		Memory: &driver.Memory{Limit: budget.Limit(cfg.memoryLimit), Topics: n.allTopics, Queued: n.queues.Bytes},
 	}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
-	if err := n.watchHost(); err != nil {
+	if err := n.host.Mount(n.ctx); err != nil {
 		n.cancel(err)
 		return nil, err
 	}
 	return n, nil
+}
+
+// internals is the node as packages hostnet and driver see it, kept out of its public methods.
+type internals struct{ *Node }
+
+func (n internals) HostClosed() { n.stop() }
+
+func (n internals) Identified(p peer.ID) {
+	n.preferDirect(p)
+	n.suggest(p)
+}
+
+// suggest tells every topic of a peer that may be a member.
+func (n *Node) suggest(p peer.ID) {
+	for _, t := range n.allTopics() {
+		t.Suggest(p)
+	}
 }
 
 // Shutdown leaves every topic as [Topic.Leave] does, ends each stream with its
@@ -133,7 +189,7 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	return n.end(func() error {
 		topics := n.enterPhase(nodeStopping)
 		for _, t := range topics {
-			t.shutDown()
+			t.Step(t.Core().Shutdown)
 		}
 		if err := n.awaitEnd(ctx, topics); err != nil {
 			return fmt.Errorf("shutdown cut short: %w", err)
@@ -143,9 +199,9 @@ func (n *Node) Shutdown(ctx context.Context) error {
 }
 
 // awaitEnd waits for the topics and then the streams, and returns an error if ctx ends first.
-func (n *Node) awaitEnd(ctx context.Context, topics []*topicState) error {
+func (n *Node) awaitEnd(ctx context.Context, topics []*driver.Topic) error {
 	for _, t := range topics {
-		if err := await(ctx, t.done); err != nil {
+		if err := task.Await(ctx, t.Done()); err != nil {
 			return err
 		}
 	}
@@ -159,29 +215,14 @@ func (n *Node) awaitEnd(ctx context.Context, topics []*topicState) error {
 	}
 	for {
 		n.mu.Lock()
-		left, ended := len(n.peers), n.peerEnded.next()
+		left, ended := len(n.peers), n.peerEnded.Next()
 		n.mu.Unlock()
 		if left == 0 {
 			return nil
 		}
-		if await(bounded, ended) != nil {
+		if task.Await(bounded, ended) != nil {
 			return ctx.Err()
 		}
-	}
-}
-
-// await waits for done, and prefers it if ctx has ended too.
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	default:
-	}
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 
@@ -190,7 +231,7 @@ func await(ctx context.Context, done <-chan struct{}) error {
 // whose messages it abandons. Closing twice is harmless.
 //
 // Close waits for the node's goroutines, but only half a second for one that is
-// stuck in a receipt, in a validator, or on a connection that takes no bytes.
+// blocked in a callback, or on a connection that takes no bytes.
 func (n *Node) Close() error { return n.end(func() error { return nil }) }
 
 // end stops the node after a graceful part. Calls that overlap each report the
@@ -201,8 +242,8 @@ func (n *Node) end(graceful func() error) error {
 	n.mu.Unlock()
 	errs := []error{graceful()}
 	n.stop()
-	if !n.tasks.wait(closeGrace) {
-		log.Debug("closed with a goroutine still in a callback or on a stuck connection")
+	if !n.tasks.Wait(closeGrace) {
+		fault.Log.Debug("closed with a goroutine still in a callback or on a frozen connection")
 	}
 	if late {
 		return nil
@@ -220,119 +261,108 @@ func (n *Node) end(graceful func() error) error {
 func (n *Node) stop() {
 	n.stopped.Do(func() {
 		for _, t := range n.enterPhase(nodeClosed) {
-			t.abort()
+			t.Step(t.Core().Abort)
 		}
 		for _, p := range n.allPeers() {
-			p.abort(errShutdown)
+			p.abort(fault.ErrShutdown)
 		}
-		n.cancel(errShutdown)
-		n.conns.close()
-		n.host.RemoveStreamHandler(n.cfg.protocol)
+		n.cancel(fault.ErrShutdown)
+		n.host.Unmount()
 	})
 }
 
 // enterPhase returns every topic that the node will ever have from here on.
-func (n *Node) enterPhase(phase nodePhase) []*topicState {
+func (n *Node) enterPhase(phase nodePhase) []*driver.Topic {
 	n.mu.Lock()
 	n.phase = max(n.phase, phase)
 	n.mu.Unlock()
 	return n.allTopics()
 }
 
-func (n *Node) allTopics() (all []*topicState) {
+// Unreported adds to what Shutdown or Close will return. It does so within the
+// topic's step, so whoever finds the topic gone finds the count too.
+func (n internals) Unreported(t *driver.Topic, count uint64) {
+	err, topic := undelivered(t, count), t.Name()
+	n.tasks.Go(func() { fault.Log.Warn(err) })
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, line := range n.topics {
-		all = append(all, line...)
-	}
-	return all
-}
-
-// topic returns the topic that frames of this name are for, or nil.
-func (n *Node) topic(name string) *topicState {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if line := n.topics[name]; len(line) > 0 {
-		return line[0]
-	}
-	return nil
-}
-
-// removeTopic takes an ended topic out of line, and returns the one whose turn it now is, or nil.
-func (n *Node) removeTopic(t *topicState) *topicState {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	wasFirst := n.topics[t.name][0] == t
-	line := slices.DeleteFunc(n.topics[t.name], func(other *topicState) bool { return other == t })
-	if len(line) == 0 {
-		delete(n.topics, t.name)
-		return nil
-	}
-	if n.topics[t.name] = line; wasFirst {
-		return line[0]
-	}
-	return nil
-}
-
-// keepForShutdown adds to what Shutdown or Close will report.
-func (n *Node) keepForShutdown(undelivered error) {
-	news, ok := errors.AsType[*UndeliveredError](undelivered)
-	if !ok {
-		return
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	topic := news.Topic
-	if _, known := n.unreported[topic]; !known && n.phase == nodeRunning && len(n.unreported) >= maxUnreportedTopics {
+	if n.unreported[topic] == nil && n.phase == nodeRunning && len(n.unreported) >= maxUnreportedTopics {
 		topic = ""
 	}
-	if earlier, ok := errors.AsType[*UndeliveredError](n.unreported[topic]); ok || topic == "" {
-		sum := &UndeliveredError{Topic: topic, Count: news.Count}
-		if ok {
-			sum.Count += earlier.Count
-		}
-		undelivered = sum
+	switch earlier, ok := errors.AsType[*UndeliveredError](n.unreported[topic]); {
+	case ok:
+		n.unreported[topic] = &UndeliveredError{Topic: topic, Count: earlier.Count + count}
+	case topic == "":
+		n.unreported[topic] = &UndeliveredError{Count: count}
+	default:
+		n.unreported[topic] = err
 	}
-	n.unreported[topic] = undelivered
 }
 
 // ResetPeer aborts the stream with p, if there is one. The node goes on, and p
 // may come back. Messages that the stream lost are fetched again.
-func (n *Node) ResetPeer(p peer.ID) { n.abortPeer(p, errResetPeer) }
+func (n *Node) ResetPeer(p peer.ID) { n.abortPeer(p, fault.ErrResetPeer) }
 
 // Block ends the stream with p and refuses new ones. What p publishes from now on
 // is neither delivered nor relayed, however it reaches us: readers get [GapRejected].
 func (n *Node) Block(p peer.ID) {
-	n.blocked.Store(p, struct{}{})
-	n.abortPeer(p, errBlocked)
+	n.gate.Block(p)
+	n.abortPeer(p, fault.ErrBlocked)
 }
 
 // Unblock undoes [Node.Block].
 func (n *Node) Unblock(p peer.ID) {
-	if _, was := n.blocked.LoadAndDelete(p); was && n.speaks(p) {
+	if n.gate.Unblock(p) && n.host.Speaks(p) {
 		n.suggest(p)
 	}
 }
 
-func (n *Node) isBlocked(p peer.ID) bool {
-	_, blocked := n.blocked.Load(p)
-	return blocked
-}
-
-func (n *Node) abortPeer(id peer.ID, cause error) {
-	if p := n.peer(id); p != nil {
-		p.abort(cause)
+// Stats returns the node's present figures.
+func (n *Node) Stats() Stats {
+	n.mu.Lock()
+	stats := Stats{Duplicates: n.duplicates, PerTopic: make(map[string]TopicStats)}
+	n.mu.Unlock()
+	for _, t := range n.allTopics() {
+		t.Lock()
+		if core := t.Core(); !core.Ended() {
+			s := core.Stats()
+			stats.Duplicates += s.Duplicates
+			stats.PerTopic[t.Name()] = TopicStats{
+				Neighbors: core.Degree(), Published: s.Published, Delivered: s.Delivered, Copies: s.Copies, Repairs: s.Repairs,
+				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, HistoryBytes: int64(core.Usage().Total),
+			}
+		}
+		t.Unlock()
 	}
-}
-
-func (n *Node) peer(id peer.ID) *peerState {
+	for _, p := range n.allPeers() {
+		if p.currentStream() != nil {
+			stats.Streams++
+		}
+	}
+	stats.Topics, stats.Scrubbed = len(stats.PerTopic), n.queues.Scrubbed()
+	stats.QueuedBytes, stats.HistoryBytes = int64(n.queues.Bytes()), int64(n.shared.Memory.Held())
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.peers[id]
+	// The sum misses a topic that ended while it was taken, and a counter must not dip.
+	n.shownDuplicates = max(n.shownDuplicates, stats.Duplicates)
+	stats.StreamsEnded, stats.Duplicates = n.streamEnds, n.shownDuplicates
+	return stats
 }
 
-func (n *Node) allPeers() []*peerState {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.Collect(maps.Values(n.peers))
+// count notes the end of a stream, which was graceful if it has no cause.
+func (e *StreamEnds) count(cause error) {
+	switch {
+	case cause == nil:
+		e.Graceful++
+	case errors.Is(cause, fault.ErrStalled):
+		e.Stalled++
+	case errors.Is(cause, fault.ErrViolation):
+		e.Violated++
+	case errors.Is(cause, fault.ErrReplaced):
+		e.Replaced++
+	case errors.Is(cause, fault.ErrResetPeer), errors.Is(cause, fault.ErrBlocked), errors.Is(cause, fault.ErrShutdown):
+		e.Aborted++
+	default:
+		e.Failed++
+	}
 }

@@ -4,24 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/framing"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
-const (
-	// serviceName is what the resource manager knows our streams by.
-	serviceName = "libp2p.gossip"
-	// eofWait bounds the wait for the EOF that shows that our Ack was read.
-	eofWait = 3 * time.Second
-)
+// eofWait bounds the wait for the EOF that shows that our Ack was read.
+const eofWait = 3 * time.Second
 
 // A stream carries every topic between us and one peer, from the hellos to the
 // closing handshake, which is the same on both sides:
@@ -32,51 +31,99 @@ const (
 //
 // It has one reader and one writer. Only the writer writes and half-closes.
 type stream struct {
+	*framing.Stream
 	node     *Node
 	raw      network.Stream
 	outbound bool
-	limited  bool
-	in       frameReader
-	out      frameWriter
-	dog      watchdog
 	wake     chan struct{} // for the writer
 	written  chan struct{} // closed when the writer has returned
 	ending   sync.Once
 	ended    chan struct{}
 
-	// Set by attach.
-	peer   *peerState
-	remote wire.Hello
-
+	remote   wire.Hello  // set by greet
+	peer     *peerState  // set by attach
 	fruitful atomic.Bool // a message of a topic has come
 
 	// The peer's lock guards the rest.
-	reply              *wire.Hello // ours, while an inbound stream's writer has yet to send it
-	wanted             bool        // by a topic at some time, so it ends when none does
-	progressDue        bool
-	gotGoodbye, gotAck bool
-	sentAck            bool
+	sent, got   handshake
+	reply       *wire.Hello // ours, while an inbound stream's writer has yet to send it
+	wanted      bool        // by a topic at some time, so it ends when none does
+	progressDue bool
 }
 
-// wrapStream charges raw to our service, or resets it.
-func (n *Node) wrapStream(raw network.Stream, outbound bool) (*stream, error) {
-	s := &stream{
-		node: n, raw: raw, outbound: outbound, limited: raw.Conn().Stat().Limited,
+// handshake is how far one direction of a stream has got. Each moves forward one step
+// at a time, and neither says Ack until both have said Goodbye. A dash cannot happen.
+//
+//	sent, got  | talking       | saidGoodbye  | saidAck
+//	talking    | open          | we drain     | -
+//	saidGoodbye| the peer does | we send Ack  | we send Ack
+//	saidAck    | -             | we await its | half-close
+type handshake uint8
+
+const (
+	talking handshake = iota
+	saidGoodbye
+	saidAck
+)
+
+// newStream resets raw if it fails.
+func (n *Node) newStream(raw network.Stream, outbound bool) (s *stream, err error) {
+	s = &stream{
+		node: n, raw: raw, outbound: outbound,
 		wake: make(chan struct{}, 1), written: make(chan struct{}), ended: make(chan struct{}),
 	}
-	frame := wire.MaxFrameSize(n.cfg.maxMessageSize)
-	s.dog = watchdog{tasks: &n.tasks, timeout: n.cfg.timeout, frame: frame, report: s.reportProgress, stalled: s.fail}
-	s.in.init(raw, &s.dog, frame)
-	circuit, _ := raw.Conn().Stat().Extra[client.StatLimitData].(uint64)
-	s.out = frameWriter{raw: raw, dog: &s.dog, budget: int(min(circuit/2, largestMessageSize))}
-
-	err := raw.Scope().SetService(serviceName)
-	if err == nil {
-		// The scope releases it when the stream ends.
-		err = raw.Scope().ReserveMemory(readBufferSize+reservedFrame, network.ReservationPriorityAlways)
+	s.Stream, err = framing.New(raw, framing.Config{Tasks: &n.tasks, Timeout: n.cfg.timeout, MaxMessageSize: n.cfg.maxMessageSize}, s)
+	if err != nil {
+		s.reset(err)
+		return nil, err
 	}
-	if errors.Is(err, network.ErrResourceLimitExceeded) {
-		err = fmt.Errorf("%w a stream: %w", errResources, err)
+	return s, nil
+}
+
+func (n *Node) hello() wire.Hello {
+	return wire.Hello{
+		Instance: n.instance, Counter: n.hellos.Add(1), MaxMessageSize: n.cfg.maxMessageSize,
+		Timeout: n.cfg.timeout, Self: n.host.Self(),
+	}
+}
+
+func (n *Node) helloContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, n.cfg.timeout, fmt.Errorf("%w: no hello within %v", fault.ErrStalled, n.cfg.timeout))
+}
+
+// open returns an outbound stream that has passed both hellos and is attached to the peer.
+func (p *peerState) open(ctx context.Context, d *dial, addrs []multiaddr.Multiaddr) (*stream, error) {
+	n := p.node
+	ctx, cancel := n.helloContext(ctx)
+	defer cancel()
+	n.mu.Lock()
+	err := n.refusal(p.id)
+	n.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	raw, err := n.host.NewStream(ctx, peer.AddrInfo{ID: p.id, Addrs: addrs})
+	if err != nil {
+		return nil, err
+	}
+	s, err := n.newStream(raw, true)
+	if err != nil {
+		return nil, err
+	}
+
+	// The counter is drawn under the lock, so that it is below that of any Hello
+	// with which we accept the peer's own stream in place of this one.
+	var hello *wire.Hello
+	p.update(func() {
+		if d.helloSent = p.dial == d; d.helloSent {
+			hello = new(n.hello())
+		}
+	})
+	if hello != nil {
+		err = s.greet(ctx, hello)
+	}
+	if err == nil {
+		err = p.placeOutbound(d, s)
 	}
 	if err != nil {
 		s.reset(err)
@@ -85,16 +132,56 @@ func (n *Node) wrapStream(raw network.Stream, outbound bool) (*stream, error) {
 	return s, nil
 }
 
-func (s *stream) hello() wire.Hello {
-	n := s.node
-	return wire.Hello{
-		Instance: n.instance, Counter: n.hellos.Add(1), MaxMessageSize: n.cfg.maxMessageSize,
-		Timeout: n.cfg.timeout, Self: *n.self.Load(),
+// Accept is the protocol's handler.
+func (n internals) Accept(raw network.Stream) {
+	id := raw.Conn().RemotePeer()
+	s, err := n.newStream(raw, false)
+	if err == nil {
+		if err = n.accept(id, s); err == nil {
+			s.serve()
+			return
+		}
+		n.gate.Failed(id, err)
+		s.reset(err)
 	}
+	n.log.StreamError(id, err)
+}
+
+// accept reads an inbound stream's hello and attaches the stream to its peer.
+func (n internals) accept(id peer.ID, s *stream) error {
+	if s.raw.Conn().Stat().Limited && !n.cfg.limitedConns {
+		return fault.ErrLimited
+	}
+	n.mu.Lock()
+	running, err := n.phase == nodeRunning, n.refusal(id)
+	n.mu.Unlock()
+	// While we shut down, we take only a stream that may carry waiting messages away.
+	if !running && !n.Needs(id) && !slices.ContainsFunc(n.allTopics(), needsNeighbor) {
+		return fault.ErrShutdown
+	}
+	if err == nil {
+		err = n.gate.Enter(id)
+	}
+	if err != nil {
+		return err
+	}
+	defer n.gate.Exit(id)
+	ctx, cancel := n.helloContext(n.ctx)
+	defer cancel()
+	if err := s.greet(ctx, nil); err != nil {
+		return err
+	}
+	return n.placeInbound(id, s)
+}
+
+func needsNeighbor(t *driver.Topic) bool {
+	t.Lock()
+	defer t.Unlock()
+	return t.Core().NeedsNeighbor()
 }
 
 // greet sends our hello, if one is given, and reads the peer's.
-func (s *stream) greet(ctx context.Context, ours *wire.Hello) (remote wire.Hello, err error) {
+func (s *stream) greet(ctx context.Context, ours *wire.Hello) (err error) {
 	stop := context.AfterFunc(ctx, func() { s.reset(context.Cause(ctx)) })
 	defer func() {
 		if !stop() {
@@ -102,41 +189,33 @@ func (s *stream) greet(ctx context.Context, ours *wire.Hello) (remote wire.Hello
 		}
 	}()
 	if ours != nil {
-		if err := s.out.write([]outgoing{{message: *ours}}); err != nil {
-			return remote, err
+		if err := s.Out.Write([]wire.Addressed{{Message: *ours}}); err != nil {
+			return err
 		}
 	}
-	_, m, err := s.in.next(wire.MaxHelloSize)
+	_, m, err := s.In.Next(wire.MaxHelloSize)
 	if err != nil {
-		return remote, err
+		return err
 	}
-	remote, ok := m.(wire.Hello)
-	if !ok {
-		return remote, violation("%T before the hello", m)
+	var ok bool
+	if s.remote, ok = m.(wire.Hello); !ok {
+		return fault.Violation("%T before the hello", m)
 	}
-	if id := s.raw.Conn().RemotePeer(); remote.Self.ID != id {
-		remote.Self = wire.Contact{ID: id}
+	if id := s.raw.Conn().RemotePeer(); s.remote.Self.ID != id {
+		s.remote.Self = wire.Contact{ID: id}
 	}
-	return remote, nil
-}
-
-// greetBack attaches an inbound stream, and has its writer start with our hello. It needs p.mu.
-func (s *stream) greetBack(p *peerState, remote wire.Hello) {
-	hello := s.hello()
-	s.reply = &hello
-	p.attach(s, remote)
+	return nil
 }
 
 // serve runs an attached stream until it has ended.
 func (s *stream) serve() {
 	n := s.node
-	s.out.limit = s.remote.MaxMessageSize
-	s.dog.start(s.remote.Timeout)
-	defer s.dog.stop()
+	s.Out.SetLimit(s.remote.MaxMessageSize)
+	s.Watchdog.Start(s.remote.Timeout)
+	defer s.Watchdog.Stop()
 	// An inbound stream gets this long to be of use to a topic.
-	unused := n.tasks.after(n.cfg.timeout, func() { s.update(func() { s.wanted = true }) })
-	defer unused.Stop()
-	n.tasks.spawn(func() {
+	defer n.tasks.After(n.cfg.timeout, s.stopWaiting).Stop()
+	n.tasks.Go(func() {
 		defer close(s.written)
 		if err := s.write(); err != nil {
 			s.fail(err)
@@ -147,20 +226,16 @@ func (s *stream) serve() {
 		s.fail(err)
 		return
 	}
-	s.dog.stop()
+	s.Watchdog.Stop()
 	s.finish()
 	s.peer.ended(s)
 }
 
-// update changes what the peer's lock guards, and has the writer look at it.
-func (s *stream) update(change func()) {
-	s.peer.mu.Lock()
-	defer s.peer.mu.Unlock()
-	change()
-	s.wakeWriter()
-}
+// stopWaiting lets the stream end even if no topic has ever wanted it.
+func (s *stream) stopWaiting() { s.peer.update(func() { s.wanted = true }) }
 
-func (s *stream) reportProgress() { s.update(func() { s.progressDue = true }) }
+func (s *stream) ProgressDue()        { s.peer.update(func() { s.progressDue = true }) }
+func (s *stream) Stalled(cause error) { s.fail(cause) }
 
 func (s *stream) wakeWriter() {
 	select {
@@ -169,9 +244,9 @@ func (s *stream) wakeWriter() {
 	}
 }
 
-// fail ends the peer, unless its Ack has already proved that nothing was lost.
+// fail ends the peer, unless s is no longer its stream, or its Ack has already proved that nothing was lost.
 func (s *stream) fail(cause error) {
-	s.peer.failIf(cause, func() bool { return s.peer.stream == s && !s.gotAck })
+	s.peer.failIf(cause, func() bool { return s.peer.stream == s && s.got != saidAck })
 }
 
 // lostTieBreak reports whether cause says that the peer gave s up for another stream
@@ -188,39 +263,29 @@ func (s *stream) reset(cause error) {
 		// The deadline frees the reader and the writer even if the reset itself
 		// blocks, as it does on yamux while the connection takes no bytes.
 		_ = s.raw.SetDeadline(time.Unix(1, 0))
-		s.node.tasks.spawn(func() { _ = s.raw.ResetWithError(resetCode(cause)) })
+		s.node.tasks.Go(func() { _ = s.raw.ResetWithError(fault.ResetCode(cause)) })
 	})
 }
 
-// read handles messages up to the peer's Ack.
+// read handles messages up to the peer's Ack. It alone writes s.got, and so may read it unlocked.
 func (s *stream) read() error {
-	limit := wire.MaxFrameSize(s.node.cfg.maxMessageSize)
-	for saidGoodbye := false; ; {
-		topic, m, err := s.in.next(limit)
+	for limit := wire.MaxFrameSize(s.node.cfg.maxMessageSize); ; {
+		topic, m, err := s.In.Next(limit)
 		if err != nil {
 			return err
 		}
 		switch m := m.(type) {
 		case wire.Unknown:
 		case wire.Progress:
-			err = s.dog.noteProgress(m.Bytes)
+			err = s.Watchdog.NoteProgress(m.Bytes)
 		case wire.Hello:
-			err = violation("a second hello")
+			err = fault.Violation("a second hello")
+		case wire.Goodbye:
+			err = s.onGoodbye()
 		case wire.Ack:
 			return s.onAck()
-		case wire.Goodbye:
-			if saidGoodbye {
-				return violation("a second goodbye")
-			}
-			saidGoodbye = true
-			s.onGoodbye()
 		default:
-			if saidGoodbye {
-				return violation("%T after the goodbye", m)
-			}
-			s.fruitful.Store(true)
 			err = s.dispatch(topic, m)
-			s.node.memory.shedBacklog()
 		}
 		if err != nil {
 			return err
@@ -229,35 +294,45 @@ func (s *stream) read() error {
 }
 
 func (s *stream) dispatch(topic string, m wire.Message) error {
+	if s.got != talking {
+		return fault.Violation("%T after the goodbye", m)
+	}
+	s.fruitful.Store(true)
+	defer s.node.shedBacklog()
 	if t := s.node.topic(topic); t != nil {
-		return t.receive(s, m)
+		return t.Receive(s.peer, s.remote.Self, m)
 	}
 	if request, ok := m.(wire.Request); ok {
-		s.peer.refuse(topic, request.Link, wire.Left)
+		s.peer.Refuse(topic, request.Link, wire.Left)
 	}
 	return nil
 }
 
 // onGoodbye voids the links with the peer, unless our own Goodbye is out. We had
 // none then, so any that we have now was granted for the next stream.
-func (s *stream) onGoodbye() {
-	p := s.peer
-	var linked []*topicState
-	p.mu.Lock()
-	if p.phase == peerOpen {
-		linked = slices.Collect(maps.Keys(p.holders))
+func (s *stream) onGoodbye() error {
+	if s.got != talking {
+		return fault.Violation("a second goodbye")
 	}
-	p.mu.Unlock()
+	var linked []*driver.Topic
+	s.peer.update(func() {
+		if s.sent == talking {
+			linked = s.peer.queue.Users()
+		}
+	})
 	for _, t := range linked {
-		t.peerDeparted(p)
+		t.PeerDeparted(s.peer)
 	}
-	s.update(func() { s.gotGoodbye = true })
+	s.peer.update(func() { s.got = saidGoodbye })
+	return nil
 }
 
 func (s *stream) onAck() (err error) {
-	s.update(func() {
-		if s.gotAck = s.gotGoodbye && s.peer.phase == peerDraining; !s.gotAck {
-			err = violation("an ack before both goodbyes")
+	s.peer.update(func() {
+		if s.got == talking || s.sent == talking {
+			err = fault.Violation("an ack before both goodbyes")
+		} else {
+			s.got = saidAck
 		}
 	})
 	return err
@@ -266,10 +341,8 @@ func (s *stream) onAck() (err error) {
 // finish waits for the peer's EOF and releases the stream. The EOF often comes
 // as an error, or late, and by now neither is a failure.
 func (s *stream) finish() {
-	giveUp := s.node.tasks.after(min(eofWait, s.node.cfg.timeout), func() { s.reset(errStalled) })
-	defer giveUp.Stop()
-	_, _, err := s.in.next(0)
-	if !errors.Is(err, errPeerClosed) {
+	defer s.node.tasks.After(min(eofWait, s.node.cfg.timeout), func() { s.reset(fault.ErrStalled) }).Stop()
+	if _, _, err := s.In.Next(0); !errors.Is(err, framing.ErrPeerClosed) {
 		s.reset(err)
 	}
 	select {
@@ -284,23 +357,19 @@ func (s *stream) finish() {
 
 // write sends the queue and our part of the handshake.
 func (s *stream) write() error {
-	p := s.peer
-	var round []outgoing
-	for wasHeld := false; ; {
-		var held, last bool
-		if round, held, last = s.nextRound(round[:0]); held != wasHeld {
-			wasHeld = held
-			s.node.conns.protect(p.id)
+	var round []wire.Addressed
+	for wasNeeded := false; ; {
+		var needed, last bool
+		if round, needed, last = s.nextRound(round[:0]); needed != wasNeeded {
+			wasNeeded = needed
+			s.node.host.Protect(s.peer.id)
 		}
-		resumed := false
-		for t := p.nextInLine(); t != nil; t = p.nextInLine() {
-			t.resume(p)
-			resumed = true
-		}
-		if err := s.out.write(round); err != nil {
+		resumed := s.resumeTopics()
+		if err := s.Out.Write(round); err != nil {
 			return err
 		}
 		if last {
+			// Close would stop our reads too, and we would never see the peer's half-close.
 			return s.raw.CloseWrite()
 		}
 		if len(round) > 0 || resumed {
@@ -318,31 +387,42 @@ func (s *stream) write() error {
 	}
 }
 
+// resumeTopics gives the topics that wait for room in the queue their turns.
+func (s *stream) resumeTopics() (resumed bool) {
+	for p := s.peer; ; resumed = true {
+		p.mu.Lock()
+		t, ok := p.queue.NextInLine()
+		p.mu.Unlock()
+		if !ok {
+			return resumed
+		}
+		t.Resume(p)
+	}
+}
+
 // nextRound appends what is to be written next. After the last round comes the half-close.
-func (s *stream) nextRound(round []outgoing) (_ []outgoing, held, last bool) {
+func (s *stream) nextRound(round []wire.Addressed) (_ []wire.Addressed, needed, last bool) {
 	p := s.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stream != s {
 		return round, false, false
 	}
-	held = len(p.holders) > 0
 	if s.reply != nil {
-		round, s.reply = append(round, outgoing{message: *s.reply}), nil
+		round, s.reply = append(round, wire.Addressed{Message: *s.reply}), nil
 	}
-	if s.progressDue && !s.sentAck {
-		round, s.progressDue = append(round, outgoing{message: wire.Progress{Bytes: s.dog.bytesRead()}}), false
+	if s.progressDue && s.sent != saidAck {
+		round, s.progressDue = append(round, wire.Addressed{Message: wire.Progress{Bytes: s.Watchdog.BytesRead()}}), false
 	}
-	if p.phase == peerOpen {
-		round = p.take(round)
-		if p.queue.len() == 0 && (s.gotGoodbye || s.wanted && !held) {
+	if needed = p.queue.InUse(); s.sent == talking {
+		if round = p.queue.Take(round); p.queue.Len() == 0 && (s.got != talking || s.wanted && !needed) {
 			p.step(peerGoodbye)
-			s.dog.awaitHandshake()
-			round = append(round, outgoing{message: wire.Goodbye{}})
+			s.Watchdog.AwaitHandshake()
+			round, s.sent = append(round, wire.Addressed{Message: wire.Goodbye{}}), saidGoodbye
 		}
 	}
-	if p.phase == peerDraining && s.gotGoodbye && !s.sentAck {
-		round, s.sentAck = append(round, outgoing{message: wire.Ack{}}), true
+	if s.sent == saidGoodbye && s.got != talking {
+		round, s.sent = append(round, wire.Addressed{Message: wire.Ack{}}), saidAck
 	}
-	return round, held, s.sentAck && s.gotAck
+	return round, needed, s.sent == saidAck && s.got == saidAck
 }

@@ -6,8 +6,15 @@ import (
 	"iter"
 	"runtime"
 	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
 // A Subscription yields the events of a topic. It keeps its handle alive.
@@ -15,8 +22,9 @@ import (
 // Read it or close it: publishers slow down for an open subscription that is
 // behind, as far as [WithPatience] allows.
 type Subscription struct {
-	topic *Topic
-	inbox *subscription
+	topic  *Topic
+	queue  *topic.Subscription // the driver's lock guards it
+	reader *reader
 
 	// The lock comes before the topic's, which readers take once per batch.
 	mu     sync.Mutex
@@ -24,25 +32,29 @@ type Subscription struct {
 	buffer []Event
 }
 
+// A reader is the part of a Subscription that the topic may refer to without keeping it alive.
+type reader struct {
+	arrival task.Signal // the driver's lock guards it
+	gone    atomic.Bool
+}
+
+func (r *reader) Wake()      { r.arrival.Notify() }
+func (r *reader) Gone() bool { return r.gone.Load() }
+
 // Subscribe returns a new subscription. A handle's first one starts at Join, and
 // until Subscribe it holds what the history does: anything older is a [GapLagged].
 // Later ones start now. Each gets a [NeighborUp] for the neighbours that the node
 // has when it starts.
 func (t *Topic) Subscribe() (*Subscription, error) {
-	h, state := t.h, t.h.topic
-	state.enter()
-	defer state.exit()
-	if h.closed {
-		return nil, h.errorf("subscribe to", ErrClosed)
+	t.driver.Enter()
+	defer t.driver.Exit()
+	if t.state.Closed() {
+		return nil, t.errorf("subscribe to", ErrClosed)
 	}
-	inbox := h.first
-	if h.first = nil; inbox == nil {
-		inbox = state.newSubscription(h)
-	}
-	inbox.claimed = true
-	s := &Subscription{topic: t, inbox: inbox}
+	s := &Subscription{topic: t, reader: new(reader)}
+	s.queue = t.state.Subscribe(s.reader)
 	// Setting a flag is all that a cleanup may safely do to a synctest bubble.
-	runtime.AddCleanup(s, func(inbox *subscription) { inbox.dropped.Store(true) }, inbox)
+	runtime.AddCleanup(s, func(r *reader) { r.gone.Store(true) }, s.reader)
 	return s, nil
 }
 
@@ -59,7 +71,7 @@ func (s *Subscription) Next(ctx context.Context) (Event, error) {
 			return e, nil
 		}
 		if arrival == nil {
-			return nil, s.topic.h.errorf("subscription to", ErrClosed)
+			return nil, s.topic.errorf("subscription to", ErrClosed)
 		}
 		select {
 		case <-arrival:
@@ -69,46 +81,67 @@ func (s *Subscription) Next(ctx context.Context) (Event, error) {
 }
 
 // poll returns an event, or else a channel to wait on, or else neither at the end.
-func (s *Subscription) poll() (Event, <-chan struct{}) {
+func (s *Subscription) poll() (_ Event, arrival <-chan struct{}) {
 	s.mu.Lock()
-	var next item
-	if len(s.ready) == 0 {
-		var arrival <-chan struct{}
-		if next, arrival = s.inbox.take(); next.Batch == nil {
-			s.mu.Unlock()
-			return next.event, arrival
+	defer s.mu.Unlock()
+	if d := s.topic.driver; len(s.ready) == 0 {
+		if d.Lock(); !s.queue.Ready() {
+			defer d.Unlock()
+			if !s.queue.Finished() {
+				arrival = s.reader.arrival.Next()
+			}
+			return nil, arrival
 		}
-		s.unpack(next.Delivery)
+		d.Begin()
+		next := s.queue.Take()
+		if d.Exit(); next.Kind != topic.Messages {
+			return newEvent(next), nil
+		}
+		s.unpack(next.Batch, next.Peer)
 	}
 	e := s.ready[0]
 	s.ready[0], s.ready = nil, s.ready[1:]
-	s.mu.Unlock()
-	if next.counted {
-		s.inbox.read(next.Entry)
-	}
 	return e, nil
 }
 
 // unpack turns a batch into events, with one allocation for all of its messages.
-func (s *Subscription) unpack(d plumtree.Delivery) {
-	b, t := d.Batch, s.topic.h.topic
-	messages := make([]Message, 0, int(b.Count)-b.Stubs)
-	events := s.buffer[:0]
-	var gap *Gap
-	for seq, item := range b.All() {
-		switch {
-		case !item.Stub:
-			messages = append(messages, t.message(b, d.Via, seq, item.Bytes))
-			events, gap = append(events, &messages[len(messages)-1]), nil
-		case gap != nil:
-			gap.Count++
-		default:
-			source := gapSource(b)
-			gap = &Gap{From: source.Publisher, Epoch: source.Epoch, Count: 1, Reason: GapRejected}
-			events = append(events, gap)
-		}
-	}
+func (s *Subscription) unpack(b *batch.Batch, via peer.ID) {
+	messages, events := make([]Message, 0, int(b.Count)-b.Stubs), s.buffer[:0]
+	topic.Unpack(b,
+		func(seq uint64, payload []byte) {
+			messages = append(messages, newMessage(s.topic.String(), &b.Header, via, seq, payload))
+			events = append(events, &messages[len(messages)-1])
+		},
+		func(gap topic.Event) { events = append(events, newEvent(gap)) })
 	s.ready, s.buffer = events, events
+}
+
+func newMessage(topic string, h *batch.Header, via peer.ID, seq uint64, payload []byte) Message {
+	if h.Direct {
+		seq = 0
+	}
+	return Message{Topic: topic, From: h.Publisher, ReceivedFrom: via, Epoch: h.Epoch, Seq: seq, Time: time.Unix(0, h.Time), Data: payload}
+}
+
+var gapReasons = map[topic.Kind]GapReason{topic.GapLagged: GapLagged, topic.GapExpired: GapExpired, topic.GapRejected: GapRejected}
+
+// newEvent converts any event but a batch.
+func newEvent(e topic.Event) Event {
+	switch {
+	case e.Kind.IsGap():
+		return &Gap{From: e.Source.Publisher, Epoch: e.Source.Epoch, Count: e.Count, Reason: gapReasons[e.Kind]}
+	case e.Kind == topic.NeighborUp:
+		return &NeighborUp{Peer: e.Peer}
+	case e.Kind == topic.NeighborLeft:
+		return &NeighborDown{Peer: e.Peer, Reason: DownLeft}
+	case e.Kind == topic.NeighborEvicted:
+		return &NeighborDown{Peer: e.Peer, Reason: DownEvicted}
+	case errors.Is(e.Err, fault.ErrBlocked):
+		return &NeighborDown{Peer: e.Peer, Reason: DownBlocked}
+	case errors.Is(e.Err, fault.ErrStalled):
+		return &NeighborDown{Peer: e.Peer, Reason: DownStalled, Err: e.Err}
+	}
+	return &NeighborDown{Peer: e.Peer, Reason: DownFailed, Err: e.Err}
 }
 
 // Events yields events until the subscription ends, or until ctx does, whose
@@ -127,10 +160,9 @@ func (s *Subscription) Events(ctx context.Context) iter.Seq2[Event, error] {
 // Close ends the subscription and drops what it holds. The handle stays in the topic.
 func (s *Subscription) Close() {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.ready, s.buffer = nil, nil
-	t := s.topic.h.topic
-	t.enter()
-	s.mu.Unlock()
-	defer t.exit()
-	s.inbox.discard()
+	s.topic.driver.Enter()
+	defer s.topic.driver.Exit()
+	s.queue.Close()
 }

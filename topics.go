@@ -4,11 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -17,22 +23,16 @@ import (
 // End it with [Topic.Leave]. A handle that the program drops, with all of its
 // subscriptions, is left when it is collected, and a warning is logged.
 // Under testing/synctest it stays until the node ends.
-type Topic struct{ h *handle }
-
-// A handle is the part of a Topic that the node may refer to without keeping
-// the Topic alive. The topic's lock guards it.
-type handle struct {
-	topic   *topicState
+type Topic struct {
+	handle
 	cleanup runtime.Cleanup
-	closed  bool          // it takes no more work
-	left    chan struct{} // closed when its Leave has returned; nil before that is called
+}
 
-	first *subscription // started by Join, until Subscribe claims it
-
-	published marks  // the last seq of each lane that is this handle's
-	pending   uint64 // its messages that are not settled
-	lost      uint64 // those that failed
-	reported  uint64 // how many of the lost a call has returned
+// A handle is the part of a Topic that the node may refer to without keeping the Topic alive.
+type handle struct {
+	node   *Node
+	driver *driver.Topic
+	state  *topic.Handle // the driver's lock guards it
 }
 
 // Join enters a topic and returns a new handle on it. It never waits for the
@@ -45,85 +45,112 @@ func (n *Node) Join(topic string, opts ...TopicOption) (*Topic, error) {
 	if len(topic) > wire.MaxTopicLength {
 		return nil, fmt.Errorf("join %.32q...: the topic name is too long: %d bytes, the limit is %d", topic, len(topic), wire.MaxTopicLength)
 	}
-	handle, err := n.join(topic, opts)
+	h, err := n.join(topic, opts)
 	if err != nil {
 		return nil, fmt.Errorf("join %q: %w", topic, err)
 	}
-	return handle, nil
+	t := &Topic{handle: h}
+	if !inBubble(time.Now()) {
+		t.cleanup = runtime.AddCleanup(t, handle.dropped, h)
+	}
+	return t, nil
 }
 
-func (n *Node) join(name string, opts []TopicOption) (*Topic, error) {
+func (n *Node) join(name string, opts []TopicOption) (handle, error) {
 	cfg, err := newTopicConfig(opts, n.cfg.maxMessageSize)
+	var h handle
+	var first bool
+	for err == nil && h.state == nil { // A topic that turns out to be leaving gets a successor.
+		if h, first, err = n.topicToJoin(name, cfg, h.driver); err == nil && h.state == nil {
+			h.state, err = joinAgain(h.driver, cfg)
+		}
+	}
 	if err != nil {
-		return nil, err
+		return h, err
 	}
-	var leaving *topicState
-	for {
-		t, fresh, first, err := n.topicToJoin(name, cfg, leaving)
-		if err != nil {
-			return nil, err
-		}
-		topic := fresh
-		if topic == nil {
-			if topic, err = t.joinAgain(cfg); errors.Is(err, ErrClosed) {
-				leaving = t
-				continue
-			} else if err != nil {
-				return nil, err
-			}
-		}
-		t.addPeers(cfg.bootstrap)
-		if first {
-			t.start()
-		}
-		return topic, nil
+	if h.driver.AddPeers(cfg.bootstrap); first {
+		h.driver.Start()
 	}
+	return h, nil
 }
 
 // topicToJoin returns the latest topic of a name. If there is none but one that is
-// leaving, it makes one, and also returns its handle, and whether it is first in line.
-func (n *Node) topicToJoin(name string, cfg topicConfig, leaving *topicState) (t *topicState, fresh *Topic, first bool, err error) {
+// leaving, it makes one, and also returns its state, and whether it is first in line.
+func (n *Node) topicToJoin(name string, cfg topicConfig, leaving *driver.Topic) (h handle, first bool, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.phase != nodeRunning {
-		return nil, nil, false, fmt.Errorf("node %w", ErrClosed)
+	if h.node = n; n.phase != nodeRunning {
+		return h, false, fmt.Errorf("node %w", ErrClosed)
 	}
 	line := n.topics[name]
 	if len(line) > 0 && line[len(line)-1] != leaving {
-		return line[len(line)-1], nil, false, nil
+		h.driver = line[len(line)-1]
+		return h, false, nil
 	}
-	t = newTopicState(n, name, cfg)
-	fresh = t.newHandle() // Nobody else can lock t yet.
-	n.topics[name] = append(line, t)
-	return t, fresh, len(line) == 0, nil
+	h.driver, h.state = driver.New(&n.shared, n.driverConfig(name, cfg))
+	n.topics[name] = append(line, h.driver)
+	return h, len(line) == 0, nil
 }
 
-func (t *topicState) joinAgain(cfg topicConfig) (*Topic, error) {
-	now := t.enter()
-	defer t.exit()
-	if t.phase >= topicLeaving {
-		return nil, ErrClosed
-	}
-	if cfg.topicWide != "" {
+// joinAgain returns no handle and no error if t is leaving.
+func joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error) {
+	t.Enter()
+	defer t.Exit()
+	if cfg.topicWide != "" && !t.Core().Leaving() {
 		return nil, fmt.Errorf("%s applies to the whole topic, which is joined already: pass it to the first Join", cfg.topicWide)
 	}
-	topic := t.newHandle()
-	if cfg.replay > 0 {
-		t.overlay.Tree.Replay(now, cfg.replay, topic.h.first.replay, topic.h.first.lose)
-	}
-	return topic, nil
+	return t.Core().Open(cfg.replay), nil
 }
 
-func (t *topicState) newHandle() *Topic {
-	h := &handle{topic: t}
-	h.first = t.newSubscription(h)
-	t.handles[h] = struct{}{}
-	t.open++
-	topic := &Topic{h}
-	if !inBubble(t.now) {
-		h.cleanup = runtime.AddCleanup(topic, (*handle).dropped, h)
+func (n *Node) driverConfig(name string, cfg topicConfig) driver.Config {
+	self := batch.Source{Publisher: n.host.ID(), Epoch: 1 + rand.Uint64N(1<<64-1)}
+	c := driver.Config{
+		Name: name,
+		Topic: topic.Config{
+			Self: self, Active: cfg.active, Passive: cfg.passive, MaxMessageSize: n.cfg.maxMessageSize, Timeout: n.cfg.timeout,
+			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience,
+		},
+		Filter: topic.Filter{Self: self.Publisher, MaxMessageSize: n.cfg.maxMessageSize, Blocked: n.gate.Blocked, Admission: cfg.admission},
 	}
-	return topic
+	if validator := cfg.validator; validator != nil {
+		c.Validator = func(ctx context.Context, h *batch.Header, via peer.ID, seq uint64, payload []byte) error {
+			return validator(ctx, new(newMessage(name, h, via, seq, payload)))
+		}
+	}
+	return c
+}
+
+// Ended takes a topic out of line, and starts the one whose turn it then is.
+func (n internals) Ended(t *driver.Topic) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.duplicates += t.Core().Stats().Duplicates
+	wasFirst := n.topics[t.Name()][0] == t
+	line := slices.DeleteFunc(n.topics[t.Name()], func(other *driver.Topic) bool { return other == t })
+	if len(line) == 0 {
+		delete(n.topics, t.Name())
+	} else if n.topics[t.Name()] = line; wasFirst && n.phase != nodeClosed {
+		n.tasks.Go(line[0].Start)
+	}
+}
+
+// topic returns the topic that frames of this name are for, or nil.
+func (n *Node) topic(name string) *driver.Topic {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if line := n.topics[name]; len(line) > 0 {
+		return line[0]
+	}
+	return nil
+}
+
+func (n *Node) allTopics() (all []*driver.Topic) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, line := range n.topics {
+		all = append(all, line...)
+	}
+	return all
 }
 
 // inBubble reports whether now was read under testing/synctest, whose clock alone
@@ -132,72 +159,174 @@ func (t *topicState) newHandle() *Topic {
 func inBubble(now time.Time) bool { return now == now.Round(0) } //nolint:staticcheck // Equal ignores the monotonic part.
 
 // dropped leaves a handle that the program can no longer reach.
-func (h *handle) dropped() {
-	n := h.topic.node
-	n.tasks.spawn(func() {
-		log.Warnf("a handle on topic %q was dropped without Leave", h.topic.name)
-		_ = h.leave(n.ctx, true) // It keeps its report for Shutdown.
-	})
+func (h handle) dropped() {
+	if !h.closed() {
+		h.node.tasks.Go(func() {
+			fault.Log.Warnf("a handle on topic %q was dropped without Leave", h.driver.Name())
+			h.driver.Step(h.state.Drop)
+		})
+	}
 }
 
-// String returns the topic's name.
-func (t *Topic) String() string { return t.h.topic.name }
+func (h handle) closed() bool {
+	h.driver.Lock()
+	defer h.driver.Unlock()
+	return h.state.Closed()
+}
 
-func (h *handle) errorf(op string, err error) error {
+func (h handle) errorf(op string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s %q: %w", op, h.topic.name, err)
+	return fmt.Errorf("%s %q: %w", op, h.driver.Name(), err)
 }
+
+// explain adds why the topic has no neighbour, if it has none and knows why. It needs the lock.
+func explain(t *driver.Topic, err error) error { return fault.Explain(err, t.Core().WhyAlone()) }
+
+// undelivered returns the error for a count of messages, or nil for none. It needs the lock.
+func undelivered(t *driver.Topic, count uint64) error {
+	if count == 0 {
+		return nil
+	}
+	var err error = &UndeliveredError{Topic: t.Name(), Count: count}
+	if t.Core().Refused() {
+		return fmt.Errorf("%w (every neighbour refused some: see their validators and size limits)", err)
+	}
+	return explain(t, err)
+}
+
+// String returns the topic's name.
+func (t *Topic) String() string { return t.driver.Name() }
 
 // AddPeers adds bootstrap peers, as [WithBootstrap] does.
 func (t *Topic) AddPeers(peers ...peer.AddrInfo) error {
 	defer runtime.KeepAlive(t)
-	h := t.h
 	err := checkPeers(peers)
-	if h.isClosed() {
+	if t.closed() {
 		err = ErrClosed
 	}
 	if err == nil {
-		h.topic.addPeers(peers)
+		t.driver.AddPeers(peers)
 	}
-	return h.errorf("add peers to", err)
-}
-
-func (h *handle) isClosed() bool {
-	h.topic.mu.Lock()
-	defer h.topic.mu.Unlock()
-	return h.closed
+	return t.errorf("add peers to", err)
 }
 
 // Neighbors returns the members that we have a link with: a few, not all. It
 // returns none once the handle has ended.
 func (t *Topic) Neighbors() []peer.ID {
 	defer runtime.KeepAlive(t)
-	state := t.h.topic
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	if t.h.closed {
+	t.driver.Lock()
+	defer t.driver.Unlock()
+	if t.state.Closed() {
 		return nil
 	}
-	return state.overlay.View.Neighbors()
+	return t.driver.Core().Neighbors()
 }
 
 // WaitNeighbors waits until the topic has at least n neighbours. It fails at once
 // if n is more than the active view holds; see [WithViewSizes].
 func (t *Topic) WaitNeighbors(ctx context.Context, n int) error {
 	defer runtime.KeepAlive(t)
-	h, state := t.h, t.h.topic
-	if n < 0 || n > state.cfg.active {
-		return h.errorf("wait for neighbours in", fmt.Errorf("%d is outside the active view of 0 to %d, see WithViewSizes", n, state.cfg.active))
+	d := t.driver
+	if most := d.Config().Topic.Active; n < 0 || n > most {
+		return t.errorf("wait for neighbours in", fmt.Errorf("%d is outside the active view of 0 to %d, see WithViewSizes", n, most))
 	}
-	state.enter()
-	defer state.exit()
-	err := state.wait(ctx, func(time.Time) bool { return h.closed || state.neighbors >= n })
-	if h.closed {
+	d.Enter()
+	defer d.Exit()
+	err := d.Wait(ctx, func() bool { return t.state.Closed() || d.Core().Degree() >= n })
+	if t.state.Closed() {
 		err = ErrClosed
 	}
-	return h.errorf("wait for neighbours in", state.explain(err))
+	return t.errorf("wait for neighbours in", explain(d, err))
+}
+
+// Publish sends a copy of data to the topic. An error always means that it was not
+// sent. Nil does not mean that it has arrived: see [Topic.Flush] and [WithReceipt].
+//
+// With no neighbour, the message waits for the first one, for up to the history's
+// age. Publish itself waits only while readers are behind (see [WithPatience]), or
+// while unconfirmed messages fill the history and a neighbour may yet take them.
+//
+// The error matches [ErrTooLarge], [ErrRejected], [ErrClosed] or ctx.Err() if that
+// is its cause, and [ErrUndelivered] for [ToNeighbors] with no neighbour.
+func (t *Topic) Publish(ctx context.Context, data []byte, opts ...PublishOption) error {
+	defer runtime.KeepAlive(t)
+	var cfg publishConfig
+	if len(opts) > 0 {
+		parsed := new(publishConfig) // apart, so that cfg stays off the heap
+		if err := apply(parsed, opts); err != nil {
+			return t.errorf("publish on", err)
+		}
+		cfg = *parsed
+	}
+	err := t.check(ctx, data)
+	if err == nil {
+		err = t.publish(ctx, data, cfg)
+	} else if t.closed() {
+		err = ErrClosed
+	}
+	return t.errorf("publish on", err)
+}
+
+// check does what can be done for a message without the lock.
+func (h handle) check(ctx context.Context, data []byte) error {
+	cfg := h.driver.Config()
+	if limit := cfg.Topic.MaxMessageSize; len(data) > limit {
+		return fmt.Errorf("%w: %d bytes, WithMaxMessageSize is %d", ErrTooLarge, len(data), limit)
+	}
+	if err := ctx.Err(); err != nil || cfg.Validator == nil {
+		return err
+	}
+	if h.closed() {
+		return ErrClosed
+	}
+	unsigned := &batch.Header{Source: cfg.Topic.Self, Time: time.Now().UnixNano()}
+	if err := cfg.Validator(ctx, unsigned, unsigned.Publisher, 0, data); err != nil {
+		return fmt.Errorf("%w: %w", ErrRejected, err)
+	}
+	return nil
+}
+
+func (h handle) publish(ctx context.Context, data []byte, cfg publishConfig) error {
+	d := h.driver
+	// Most messages of a fast publisher only join the open draft, and need no step.
+	if d.Lock(); cfg.receipt == nil && !cfg.direct && h.state.Append(data) {
+		d.Unlock()
+		return nil
+	}
+	d.Begin()
+	defer d.Exit()
+	stranded := func() bool { return cfg.direct && d.Core().Degree() == 0 }
+	size := len(data)
+	err := d.Wait(ctx, func() bool { return h.state.Closed() || stranded() || d.Core().Room(size, cfg.direct) })
+	switch {
+	case h.state.Closed():
+		return ErrClosed
+	case stranded():
+		return explain(d, fmt.Errorf("%w: ToNeighbors with no neighbour", ErrUndelivered))
+	case err != nil:
+		return err
+	}
+	return d.Publish(h.state, data, cfg.direct, receiptFor(d, cfg.receipt))
+}
+
+// receiptFor words an outcome while the topic still knows why, for a call outside the lock.
+func receiptFor(t *driver.Topic, receipt func(error)) func(topic.Outcome) func() {
+	if receipt == nil {
+		return nil
+	}
+	return func(outcome topic.Outcome) func() {
+		var err error
+		switch outcome {
+		case topic.Confirmed:
+		case topic.Partial:
+			err = fmt.Errorf("%w (to some of the neighbours)", &UndeliveredError{Topic: t.Name(), Count: 1})
+		default:
+			err = undelivered(t, 1)
+		}
+		return func() { receipt(err) }
+	}
 }
 
 // Flush waits until every message published through this handle so far is
@@ -205,25 +334,21 @@ func (t *Topic) WaitNeighbors(ctx context.Context, n int) error {
 // [*UndeliveredError] for those that failed since the last report.
 func (t *Topic) Flush(ctx context.Context) error {
 	defer runtime.KeepAlive(t)
-	h, state := t.h, t.h.topic
-	state.enter()
-	defer state.exit()
-	if h.closed {
-		return h.errorf("flush", ErrClosed)
+	d, state := t.driver, t.state
+	d.Enter()
+	defer d.Exit()
+	if state.Closed() {
+		return t.errorf("flush", ErrClosed)
 	}
-	target, reported := h.published, h.reported
-	over := func(time.Time) bool {
-		_, attached := state.handles[h] // A Leave that gives up counts the rest as lost.
-		return !attached || state.settled.reached(target)
+	published, reported := state.Published(), state.Reported()
+	if err := d.Wait(ctx, func() bool { return state.Settled(published) }); err != nil {
+		return t.errorf("flush", explain(d, err))
 	}
-	if err := state.wait(ctx, over); err != nil {
-		return h.errorf("flush", state.explain(err))
-	}
-	err := h.report(reported)
-	if err != nil && h.closed {
+	err := undelivered(d, state.Report(reported))
+	if err != nil && state.Closed() {
 		err = fmt.Errorf("%w: %w", ErrClosed, err)
 	}
-	return h.errorf("flush", err)
+	return t.errorf("flush", err)
 }
 
 // Leave flushes the handle, and then ends it and its subscriptions, which yield
@@ -236,87 +361,22 @@ func (t *Topic) Flush(ctx context.Context) error {
 // short, the error matches ctx.Err(). The handle ends whatever it returns.
 func (t *Topic) Leave(ctx context.Context) error {
 	defer runtime.KeepAlive(t)
-	return t.h.errorf("leave", t.h.leave(ctx, false))
-}
-
-func (h *handle) leave(ctx context.Context, dropped bool) error {
-	t := h.topic
-	now := t.enter()
-	reported := h.reported
-	if h.left != nil {
-		t.exit()
-		return h.awaitLeave(ctx, reported)
+	t.cleanup.Stop()
+	d, state := t.driver, t.state
+	d.Enter()
+	reported, first := state.Reported(), state.Leave()
+	cut := d.Wait(ctx, state.Ended)
+	if first {
+		state.GiveUp() // Only the call that began the leave may cut it short.
 	}
-	h.left = make(chan struct{})
-	defer close(h.left)
-	h.close()
-
-	var cut error
-	if t.phase >= topicLeaving {
-		cut = t.wait(ctx, func(time.Time) bool { return t.phase == topicEnded })
-	} else {
-		cut = h.flushToLeave(ctx, now)
+	var err error
+	if state.Ended() {
+		err = undelivered(d, state.Report(reported))
 	}
-	// Our context ends the topic only if no Shutdown and no other Leave waits for it.
-	if cut != nil && t.phase == topicLeaving && !t.shuttingDown && len(t.handles) == 1 {
-		t.end(true)
-	}
-	h.lost, h.pending = h.lost+h.pending, 0
-	err := h.report(reported)
-	if dropped && (t.phase != topicEnded || !t.shuttingDown) { // Otherwise the end has counted them.
-		t.keepForShutdown(err)
-	}
-	t.detach(h)
-	released := t.released
-	t.exit()
-
-	// The neighbours should hear of it even if the host is closed next.
-	bounded, cancel := context.WithTimeout(ctx, min(eofWait, t.node.cfg.timeout))
-	defer cancel()
-	for _, p := range released {
-		p.awaitRelease(bounded)
-	}
+	d.Exit()
+	d.AwaitReleased(ctx, min(eofWait, t.node.cfg.timeout))
 	if cut != nil && err != nil {
-		return fmt.Errorf("%w: %w", cut, err)
+		return t.errorf("leave", fmt.Errorf("%w: %w", cut, err))
 	}
-	return errors.Join(cut, err)
-}
-
-// awaitLeave waits for a Leave that another call has begun, and reports the same loss.
-func (h *handle) awaitLeave(ctx context.Context, reported uint64) error {
-	if err := await(ctx, h.left); err != nil {
-		return err
-	}
-	h.topic.mu.Lock()
-	defer h.topic.mu.Unlock()
-	return h.report(reported)
-}
-
-// close stops the handle from taking work. The last one starts the topic's leave.
-func (h *handle) close() {
-	if h.closed {
-		return
-	}
-	h.closed = true
-	h.cleanup.Stop()
-	t := h.topic
-	if t.open--; t.open == 0 {
-		t.phase = max(t.phase, topicLeaving)
-	}
-}
-
-// flushToLeave waits for the messages of a handle that is not the last.
-func (h *handle) flushToLeave(ctx context.Context, now time.Time) error {
-	t := h.topic
-	patience := t.overlay.NewPatience(now)
-	return t.waitUntil(ctx, &patience.Until, func(now time.Time) bool {
-		return t.phase == topicEnded || t.sealed.reached(h.published) && t.overlay.Exhausted(now, &patience, t.settled.behind(h.published))
-	})
-}
-
-// report returns the messages lost beyond a count, or nil. Calls that overlap each
-// pass the count from their start, so that none returns nil for another's loss.
-func (h *handle) report(since uint64) error {
-	h.reported = h.lost
-	return h.topic.undelivered(h.lost - since)
+	return t.errorf("leave", errors.Join(cut, err))
 }

@@ -196,33 +196,3 @@ func (b *Batch) rewrite(edit func(uint64, Item) Item) *Batch {
 	out.Body = bytes.Clone(out.Body) // Cost must not hide spare capacity.
 	return out
 }
-
-// A Builder gathers the payloads of one batch. The zero value is empty.
-type Builder struct {
-	body         []byte
-	count, bytes int
-}
-
-// Count is the number of payloads added.
-func (b *Builder) Count() int { return b.count }
-
-// Fits reports whether the batch has room for a payload of this size.
-func (b *Builder) Fits(size int) bool {
-	return b.count == 0 || b.count < MaxCount && b.bytes+size <= MaxBytes
-}
-
-// Add copies in a payload, which must fit.
-func (b *Builder) Add(payload []byte) {
-	b.body = Item{Size: len(payload), Bytes: payload}.appendTo(b.body)
-	b.count++
-	b.bytes += len(payload)
-}
-
-// Build returns the payloads as an unsigned batch, with the count and root of
-// its header filled in, and leaves the builder empty for reuse.
-func (b *Builder) Build(h Header) (*Batch, error) {
-	h.Count = uint32(b.count)
-	body := bytes.Clone(b.body)
-	*b = Builder{body: b.body[:0]}
-	return Parse(h, body)
-}

@@ -117,7 +117,7 @@ func TestMillionMessagesAnnouncedAndNeverSuppliedCostBoundedMemory(t *testing.T)
 			r.say(haves...)
 			stillTalk(t, s.victim, s.friend)
 			time.Sleep(time.Minute)
-			if grafts := len(sentTo[wire.Graft](r)); grafts != plumtree.MaxRumours {
+			if grafts := len(sentTo[wire.Graft](r)); grafts != plumtree.MaxUnverified {
 				t.Fatalf("the victim asked %d times", grafts)
 			}
 			s.lift(r)

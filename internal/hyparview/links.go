@@ -39,8 +39,8 @@ type caller struct {
 	requests bucket
 }
 
-// patientWith counts a Request, and reports whether its sender keeps to requestRate.
-func (v *View) patientWith(p peer.ID) bool {
+// withinRequestRate counts a Request, and reports whether its sender keeps to requestRate.
+func (v *View) withinRequestRate(p peer.ID) bool {
 	c, _ := take(&v.callers, p)
 	v.callers = slices.DeleteFunc(v.callers, func(c caller) bool { return c.requests.full.Before(v.now) })
 	if len(v.callers) == maxCallers {
@@ -65,10 +65,10 @@ type link struct {
 type origin uint8
 
 const (
-	fromSearch   origin = iota // to fill a free slot
-	fromTarget                 // it is a bootstrap or a lost peer
-	fromWalk                   // its ForwardJoin ended here
-	fromRollCall               // it may have been cut off by a disaster
+	fromSearch origin = iota // to fill a free slot
+	fromTarget               // it is a bootstrap or a lost peer
+	fromWalk                 // its ForwardJoin ended here
+	fromProbe                // it may have been cut off by a mass failure
 )
 
 // A request is a Request of ours that has no answer yet.
@@ -131,7 +131,7 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 		v.disconnect(from, m.Link, wire.Left, v.sample(from.ID))
 		return
 	}
-	if !crossed && !v.patientWith(from.ID) {
+	if !crossed && !v.withinRequestRate(from.ID) {
 		v.disconnect(from, m.Link, wire.Refused, nil)
 		return
 	}
@@ -247,7 +247,7 @@ func (v *View) referral(contacts []wire.Contact) (wire.Contact, bool) {
 		return wire.Contact{}, false
 	}
 	c := contacts[0]
-	return c, v.open() && c.ID != v.cfg.Self && !v.engaged(c.ID) && !v.buried(c.ID) &&
+	return c, v.open() && c.ID != v.cfg.Self && !v.engaged(c.ID) && !v.hasTombstone(c.ID) &&
 		v.mayAsk(fromSearch) && v.dials.allow(v.now, dialRate)
 }
 

@@ -158,14 +158,14 @@ func TestDroppedPeerLearnsNothingAndIsForgotten(t *testing.T) {
 	}
 }
 
-func TestWindingNodeTakesNeighborOnlyWhileItNeedsOne(t *testing.T) {
+func TestLeavingNodeTakesNeighborOnlyWhileItNeedsOne(t *testing.T) {
 	s := newScript(t, 8)
-	s.Wind(s.now, false)
+	s.Retire(s.now, false)
 	s.Bootstrap(s.now, contact("a"))
 	s.requestFrom("b", wire.Join)
 	s.expect("disconnect b left", "release b")
 
-	s.Wind(s.now, true)
+	s.Retire(s.now, true)
 	s.acceptFrom("a")
 	s.requestFrom("b", wire.Join)
 	s.Suggest(s.now, contact("c"))
@@ -182,7 +182,7 @@ func TestLeaveEndsEverythingForGood(t *testing.T) {
 		"down n0 left", "disconnect n0 left", "release n0",
 		"down n1 left", "disconnect n1 left", "release n1",
 		"disconnect a left", "release a")
-	s.Wind(s.now, true)
+	s.Retire(s.now, true)
 	s.Bootstrap(s.now, contact("b"))
 	s.Suggest(s.now, contact("c"))
 	s.acceptFrom("a")

@@ -47,7 +47,7 @@ const (
 type candidate struct {
 	wire.Contact
 	tried   outcome
-	suspect bool // it awaits a roll call, and is neither passed on nor replaced
+	suspect bool // it awaits a probe, and is neither passed on nor replaced
 }
 
 func (c candidate) refused() bool { return c.tried != untried }
@@ -59,8 +59,8 @@ type tombstone struct {
 	left  bool // it said so itself
 }
 
-// bury takes p out of the passive view, and keeps it out for a while.
-func (v *View) bury(p peer.ID) {
+// addTombstone takes p out of the passive view, and keeps it out for a while.
+func (v *View) addTombstone(p peer.ID) {
 	take(&v.passive, p)
 	take(&v.gone, p)
 	if len(v.gone) == maxTombstones {
@@ -69,7 +69,7 @@ func (v *View) bury(p peer.ID) {
 	v.gone = append(v.gone, tombstone{id: p, since: v.now})
 }
 
-func (v *View) buried(p peer.ID) bool {
+func (v *View) hasTombstone(p peer.ID) bool {
 	t := find(v.gone, p)
 	return t != nil && v.now.Sub(t.since) < tombstoneLife
 }
@@ -104,7 +104,7 @@ func (v *View) learn(contacts []wire.Contact) {
 	for _, c := range contacts {
 		v.refresh(c)
 		// A target that is being retried has a schedule of its own.
-		if t := v.target(c.ID); (t == nil || t.due.IsZero()) && !v.buried(c.ID) {
+		if t := v.target(c.ID); (t == nil || t.due.IsZero()) && !v.hasTombstone(c.ID) {
 			v.remember(c, limit)
 		}
 		limit = hearsayRate
@@ -149,8 +149,8 @@ func (v *View) sample(to peer.ID, first ...wire.Contact) []wire.Contact {
 	return out
 }
 
-// heeds reports whether p is a neighbour that keeps to gossipRate.
-func (v *View) heeds(p peer.ID) bool {
+// withinGossipRate reports whether p is a neighbour that keeps to gossipRate.
+func (v *View) withinGossipRate(p peer.ID) bool {
 	l := find(v.links, p)
 	return l != nil && l.gossip.allow(v.now, gossipRate)
 }
@@ -174,7 +174,7 @@ func (v *View) introduce(joiner wire.Contact) {
 
 func (v *View) onForwardJoin(from peer.ID, m wire.ForwardJoin) {
 	joiner := m.Joiner
-	if !v.heeds(from) || joiner.ID == v.cfg.Self {
+	if !v.withinGossipRate(from) || joiner.ID == v.cfg.Self {
 		return
 	}
 	take(&v.gone, joiner.ID) // unlike a Shuffle, this is fresh news
@@ -208,7 +208,7 @@ func (v *View) hastenShuffle() {
 }
 
 func (v *View) onShuffle(from wire.Contact, m wire.Shuffle) {
-	if !v.heeds(from.ID) {
+	if !v.withinGossipRate(from.ID) {
 		return
 	}
 	if !m.Reply {

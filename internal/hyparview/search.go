@@ -16,8 +16,8 @@ const (
 
 var (
 	// dialRate limits the Requests to peers that others have named.
-	dialRate     = rate{burst: 32, interval: 50 * time.Millisecond}
-	rollCallRate = rate{burst: 1, interval: 5 * time.Minute}
+	dialRate  = rate{burst: 32, interval: 50 * time.Millisecond}
+	probeRate = rate{burst: 1, interval: 5 * time.Minute}
 
 	roundBackoff = backoff{first: 200 * time.Millisecond, limit: 30 * time.Second, factor: 4}
 	aloneBackoff = backoff{first: time.Second, limit: 30 * time.Second, factor: 2}
@@ -145,30 +145,30 @@ func (v *View) nextContact() (wire.Contact, wire.RequestKind, bool) {
 	return h.Contact, kind, true
 }
 
-// suspectDisaster starts a roll call if most neighbours have just failed.
-func (v *View) suspectDisaster() {
+// detectMassFailure starts a probe if most neighbours have just failed.
+func (v *View) detectMassFailure() {
 	failed := count(v.targets, func(t *target) bool {
 		return t.kind == wire.Merge && t.wait > 0 && v.now.Sub(t.lost) < time.Minute
 	})
-	if failed > v.cfg.Active/2 && v.rollCalls.allow(v.now, rollCallRate) {
+	if failed > v.cfg.Active/2 && v.probes.allow(v.now, probeRate) {
 		for i := range v.passive {
 			v.passive[i].suspect = true
 		}
 	}
 }
 
-// callSuspects asks each peer of a roll call, even if our view is full again.
+// probeSuspects asks each peer of a probe, even if our view is full again.
 // A survivor whose own contacts all died has no other way to be found.
-func (v *View) callSuspects() {
+func (v *View) probeSuspects() {
 	for i := range v.passive {
 		c := &v.passive[i]
 		if !c.suspect || v.engaged(c.ID) {
 			continue
 		}
-		if !v.mayAsk(fromRollCall) || !v.mayDial() {
+		if !v.mayAsk(fromProbe) || !v.mayDial() {
 			return
 		}
-		v.ask(c.Contact, wire.Spare, fromRollCall).reserved = v.now
+		v.ask(c.Contact, wire.Spare, fromProbe).reserved = v.now
 	}
 }
 

@@ -14,8 +14,8 @@ const (
 	// bootstrapJoins is how many peers of one Bootstrap call must make room
 	// for us. The others are asked only for a spare slot.
 	bootstrapJoins = 2
-	// mourning is how long a lost peer is retried.
-	mourning = time.Hour
+	// lostPeerLife is how long a lost peer is retried.
+	lostPeerLife = time.Hour
 	// partingWait is the first wait for a bootstrap peer that said goodbye.
 	partingWait = time.Second
 )
@@ -108,10 +108,10 @@ func (v *View) settle(t *target) {
 
 // unreachable follows a Request that failed or timed out.
 func (v *View) unreachable(p peer.ID) {
-	v.bury(p)
+	v.addTombstone(p)
 	if t := v.target(p); t != nil {
 		v.schedule(&t.timer, retryBackoff)
-		v.suspectDisaster()
+		v.detectMassFailure()
 	}
 }
 
@@ -145,12 +145,12 @@ func (v *View) hurry(t *target) {
 	}
 }
 
-// endMourning gives up on the peers that were lost long ago. A bootstrap peer
+// forgetLost gives up on the peers that were lost long ago. A bootstrap peer
 // that does not answer either may be behind the same split, and takes their place.
-func (v *View) endMourning() {
+func (v *View) forgetLost() {
 	before := len(v.targets)
 	v.targets = slices.DeleteFunc(v.targets, func(t *target) bool {
-		return !t.bootstrap && v.now.Sub(t.lost) > mourning
+		return !t.bootstrap && v.now.Sub(t.lost) > lostPeerLife
 	})
 	if len(v.targets) == before {
 		return
@@ -164,7 +164,7 @@ func (v *View) endMourning() {
 
 // retryTargets asks the targets that are due, the longest overdue first.
 func (v *View) retryTargets() {
-	v.endMourning()
+	v.forgetLost()
 	var due []*target
 	for _, t := range v.targets {
 		if t.due.IsZero() && len(v.links) == 0 {

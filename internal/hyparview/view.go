@@ -60,7 +60,7 @@ type phase uint8
 const (
 	member     phase = iota
 	handingOff       // leaving, but messages wait for a neighbour
-	winding          // leaving, and content with the present links
+	retiring         // leaving, and content with the present links
 	left
 )
 
@@ -85,7 +85,7 @@ type View struct {
 	shuffle timer
 	want    timer // calls Env.WantPeers
 
-	dials, evictions, replacements, rollCalls, walks bucket
+	dials, evictions, replacements, probes, walks bucket
 
 	now, deadline time.Time
 }
@@ -153,13 +153,13 @@ func (v *View) Drop(now time.Time, p peer.ID) {
 	v.Tick(now)
 }
 
-// Wind announces that we are leaving. Present links stay. New ones are sought
+// Retire announces that we are leaving. Present links stay. New ones are sought
 // and accepted only if needNeighbor is set, and only while there is none.
-func (v *View) Wind(now time.Time, needNeighbor bool) {
+func (v *View) Retire(now time.Time, needNeighbor bool) {
 	if v.phase == left {
 		return
 	}
-	v.phase = winding
+	v.phase = retiring
 	if needNeighbor {
 		v.phase = handingOff
 	}
@@ -203,7 +203,7 @@ func (v *View) Tick(now time.Time) {
 	}
 	if v.phase == member {
 		v.checkBootstrap()
-		v.callSuspects()
+		v.probeSuspects()
 		v.startShuffle()
 	}
 	for _, r := range v.requests {

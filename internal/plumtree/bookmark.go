@@ -32,7 +32,7 @@ func (b *bookmarks) note(s *source, now instant) {
 		b.byID = make(map[batch.Source]*list.Element)
 	}
 	b.byID[s.id] = b.byAge.PushBack(bookmark{
-		id: s.id, first: s.first, reached: max(s.mark, s.top.Last()), firstBorn: s.firstBorn, at: now,
+		id: s.id, first: s.first, reached: max(s.delivered, s.top.Last()), firstBorn: s.firstBorn, at: now,
 	})
 }
 
@@ -56,8 +56,8 @@ func (b *bookmarks) reached(id batch.Source) uint64 {
 func (b *bookmarks) resume(s *source) {
 	if el := b.byID[s.id]; el != nil {
 		m := b.remove(el)
-		s.first, s.firstBorn, s.got = m.first, m.firstBorn, m.reached
-		s.begin()
+		s.first, s.firstBorn, s.received = m.first, m.firstBorn, m.reached
+		s.start()
 	}
 }
 

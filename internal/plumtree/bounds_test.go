@@ -23,19 +23,19 @@ func TestAbsurdHintMovesNothing(t *testing.T) {
 	s.expect("liar: graft 1", "deliver 2")
 }
 
-func TestRumoursAreCappedAndGoWithTheirLink(t *testing.T) {
+func TestUnverifiedSourcesAreCappedAndGoWithTheirLink(t *testing.T) {
 	s := newScript(t, nil, "a", "liar")
-	for i := range 3 * MaxRumours {
+	for i := range 3 * MaxUnverified {
 		s.hear("liar", wire.Have{Source: invented(i), Low: 1, Watermark: 1})
 	}
 	s.hear("a", wire.Have{Source: invented(0), Low: 1, Watermark: 1})
 	s.haveFrom("a", 1, 1)
 	s.pass(time.Minute)
-	if n := s.tally("liar: graft"); n != MaxRumours || s.Sources() != MaxRumours+2 {
-		t.Fatalf("%d grafts, %d sources", n, s.Sources())
+	if n := s.tally("liar: graft"); n != MaxUnverified || len(s.sources.byID) != MaxUnverified+2 {
+		t.Fatalf("%d grafts, %d sources", n, len(s.sources.byID))
 	}
-	if s.LinkDown(s.clock, "liar", false); s.Sources() != 3 {
-		t.Fatalf("%d sources, want our own and the two that a named", s.Sources())
+	if s.LinkDown(s.clock, "liar", false); len(s.sources.byID) != 3 {
+		t.Fatalf("%d sources, want our own and the two that a named", len(s.sources.byID))
 	}
 }
 
@@ -48,11 +48,11 @@ func TestInventedPublishersDisplaceOnlyTheIdle(t *testing.T) {
 			s.dataFrom("a", uint64(2+i/1000))
 		}
 	}
-	if n := len(s.bookmarks.byID); n > MaxSources {
+	if n := len(s.sources.bookmarks.byID); n > MaxSources {
 		t.Fatalf("%d bookmarks", n)
 	}
-	if s.Sources() > MaxSources+1 || s.history.Len() > 2*MaxSources+200 || s.Parent(pub) != "a" {
-		t.Fatalf("%d sources, %d entries, and the parent is %q", s.Sources(), s.history.Len(), s.Parent(pub))
+	if len(s.sources.byID) > MaxSources+1 || s.history.Len() > 2*MaxSources+200 || s.Parent(pub) != "a" {
+		t.Fatalf("%d sources, %d entries, and the parent is %q", len(s.sources.byID), s.history.Len(), s.Parent(pub))
 	}
 }
 
@@ -61,8 +61,8 @@ func TestInventedScoutsLeaveBoundedState(t *testing.T) {
 	for i := range 3 * MaxSources {
 		s.hear("liar", wire.Scout{Header: &batch.Header{Source: invented(i), First: 1, Count: 1}})
 	}
-	if len(s.stuck) > 2*(MaxSources+2) {
-		t.Fatalf("%d sources wait for a repair", len(s.stuck))
+	if len(s.up.repairs.sources) > 2*(MaxSources+2) {
+		t.Fatalf("%d sources wait for a repair", len(s.up.repairs.sources))
 	}
 }
 
@@ -81,7 +81,7 @@ func TestHistoryIsNotSentAgainAndAgain(t *testing.T) {
 	}
 }
 
-func TestRelinkingParksNoMoreAndShutsNobodyOut(t *testing.T) {
+func TestRelinkingBuffersNoMoreAndShutsNobodyOut(t *testing.T) {
 	s := newScript(t, validating, "a")
 	next := 0
 	for range 10 {
@@ -90,7 +90,7 @@ func TestRelinkingParksNoMoreAndShutsNobodyOut(t *testing.T) {
 			next++
 			s.hear("liar", wire.Data{Batch: s.message(invented(next), 2, 1<<20), Start: wire.Start{Seq: 1}})
 		}
-		if _, pinned := s.Bytes(); pinned > 20<<20 {
+		if pinned := s.Buffered(); pinned > 20<<20 {
 			t.Fatalf("one neighbour pins %d bytes", pinned)
 		}
 		s.LinkDown(s.clock, "liar", false)
@@ -100,7 +100,7 @@ func TestRelinkingParksNoMoreAndShutsNobodyOut(t *testing.T) {
 	}
 }
 
-func TestStuckValidatorHoldsBoundedBytes(t *testing.T) {
+func TestHungValidatorHoldsBoundedBytes(t *testing.T) {
 	s := newScript(t, func(c *Config) { c.Validate, c.HistoryBytes, c.MaxMessageSize = true, 1<<20, 64<<10 })
 	for i := range 200 {
 		s.meet("liar", time.Minute)
@@ -112,22 +112,20 @@ func TestStuckValidatorHoldsBoundedBytes(t *testing.T) {
 	if most := 10 * (1<<20/8 + batch.MaxBytes); (len(s.jobs)-1)*64<<10 > most {
 		t.Fatalf("the validator has %d batches of 64 KiB", len(s.jobs))
 	}
-	for len(s.jobs) > 0 {
-		s.validate(true)
-	}
+	s.validateAll()
 	s.pass(time.Hour)
-	if total, _ := s.Bytes(); total != 0 {
+	if total := s.bytes(); total != 0 {
 		t.Fatalf("%d bytes are still charged", total)
 	}
 }
 
-func TestCrowdedTreeParksOneBatchForEachNeighborAndAsksAgain(t *testing.T) {
+func TestTreeWithFullBuffersKeepsOneBatchForEachNeighborAndAsksAgain(t *testing.T) {
 	s := newScript(t, validating, "a", "liar")
-	s.SetCrowded(true)
+	s.SetBuffersFull(true)
 	s.hear("liar", wire.Data{Batch: s.message(invented(1), 2, plain), Start: wire.Start{Seq: 1}})
 	s.dataFrom("a", 1, 2)
-	if got, want := s.Parked(), s.message(pub, 1, plain).Cost(); got != want {
-		t.Fatalf("%d bytes are parked, want %d", got, want)
+	if got, want := s.Buffered(), s.message(pub, 1, plain).Cost(); got != want {
+		t.Fatalf("%d bytes are buffered, want %d", got, want)
 	}
 	s.validate(true)
 	if s.pass(2 * rtt); s.tally("a: graft 1 resend") != 1 {
@@ -142,7 +140,7 @@ func TestHistoryKeepsToItsCapacity(t *testing.T) {
 	}
 	for _, capacity := range []int{10_000, 3000} {
 		s.SetCapacity(capacity)
-		if total, _ := s.Bytes(); total > capacity || total < capacity-2*plain {
+		if total := s.bytes(); total > capacity || total < capacity-2*plain {
 			t.Errorf("%d bytes in a history of %d", total, capacity)
 		}
 	}
@@ -224,11 +222,10 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 					s.validate(yes())
 				}
 			case 13:
-				if s.Room(s.clock, plain, false, false) {
-					s.publish(plain)
-				}
+				s.publish(plain)
+				s.Settle(s.clock, seq())
 			case 14:
-				s.SetCrowded(yes())
+				s.SetBuffersFull(yes())
 				s.SetCapacity(rapid.SampledFrom([]int{2000, 1 << 20}).Draw(rt, "capacity"))
 			case 15:
 				if s.now < bookmarkLife/2 { // Once the bookmark has gone, a replay that lies about its age is new.
@@ -236,17 +233,17 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 				}
 			}
 		}
+		s.Abandon(s.Delivered(me))
 		for range 3 {
-			for s.pass(time.Hour); len(s.jobs) > 0; {
-				s.validate(true)
-			}
+			s.pass(time.Hour)
+			s.validateAll()
 		}
 		for _, p := range peers {
 			s.LinkDown(s.clock, p, false)
 		}
 		s.pass(time.Hour + bookmarkLife)
-		if total, _ := s.Bytes(); total != 0 || s.Sources() != 1 || s.Unsettled() != 0 || !s.Deadline().IsZero() {
-			rt.Fatalf("left behind: %d bytes, %d sources, %d unsettled, a Tick at %v", total, s.Sources(), s.Unsettled(), s.Deadline())
+		if total := s.bytes(); total != 0 || len(s.sources.byID) != 1 || !s.Deadline().IsZero() {
+			rt.Fatalf("left behind: %d bytes, %d sources, a Tick at %v", total, len(s.sources.byID), s.Deadline())
 		}
 	})
 }

@@ -191,14 +191,14 @@ func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
 	s.pass(historyAge)
 	old := wire.Data{Batch: s.message(pub, 1, plain)}
 	s.hear("a", old)
-	if total, _ := s.Bytes(); total != 0 || !s.Stale(old) {
+	if total := s.bytes(); total != 0 || !s.Stale(old) {
 		t.Fatalf("%d bytes are held, and the old batch is stale: %v", total, s.Stale(old))
 	}
 	s.pass(watermarkLife)
 	s.expect("a: prune", "a: answer")
 	s.pass(bookmarkLife)
-	if s.Sources() != 1 || !s.Deadline().IsZero() {
-		t.Fatalf("%d sources are left, and a Tick is due at %v", s.Sources(), s.Deadline())
+	if len(s.sources.byID) != 1 || !s.Deadline().IsZero() {
+		t.Fatalf("%d sources are left, and a Tick is due at %v", len(s.sources.byID), s.Deadline())
 	}
 	old.Age = historyAge + watermarkLife + bookmarkLife
 	s.hear("a", old)
@@ -232,7 +232,7 @@ func TestReturningPublisherKeepsNoOtherBookmarkAlive(t *testing.T) {
 		s.pass(bookmarkLife / 4)
 		s.dataFrom("a", seq+2)
 	}
-	if n := len(s.bookmarks.byID); n != 0 {
+	if n := len(s.sources.bookmarks.byID); n != 0 {
 		t.Fatalf("%d bookmarks are left", n)
 	}
 }

@@ -4,49 +4,60 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gammazero/deque"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
+// linkPhase only moves forward: LinkUp makes a link opening, the peer's Answer
+// makes it open, and LinkDown closes it from either.
+type linkPhase uint8
+
+const (
+	opening linkPhase = iota // it gets no tree traffic yet
+	open
+	closed // only the batches that it brought still name it
+)
+
 // A link is one neighbour, from LinkUp to LinkDown.
 type link struct {
-	peer peer.ID
-	slot int
-	down bool
+	peer  peer.ID
+	table *links
+	slot  int
+	phase linkPhase
 
 	upAt     instant
 	rtt      time.Duration
 	horizon  instant // the peer wants what was published since
-	synced   bool    // its Answer has come; until then it gets no tree traffic
 	answered bool    // we have answered its opening Ask
 	leaving  bool    // it waits to hear of each step of our watermarks
 
-	backlog     deque.Deque[*source] // those with batches that did not fit its queue
-	credit      int                  // bytes that it may ask for a second time
-	pausedUntil instant              // while it has asked for more; 0 otherwise
+	// sources are those that have an edge with it, so that a link's cost depends on
+	// what passed over it and not on how many publishers the topic has seen.
+	sources    []*source
+	forgotten  int // how many of them are
+	unverified int // how many it sponsors
 
-	dataAt   instant // when it last sent a batch
-	parked   int
-	checking int // its batches that are in line for the validator, direct ones apart
-	rumours  int
-
-	confirmed uint64      // of our own messages
-	refused   []wire.Span // exceptions to confirmed
-	direct    directInbox
+	inflow
+	outflow
 }
 
-func (t *Tree) eachLink(yield func(*link) bool) {
-	for _, l := range t.links {
+// links is the table of neighbours. A link keeps its slot for life.
+type links struct {
+	slots    []*link // nil for a free one
+	contacts int     // members that we know of besides
+}
+
+func (t *links) all(yield func(*link) bool) {
+	for _, l := range t.slots {
 		if l != nil && !yield(l) {
 			return
 		}
 	}
 }
 
-func (t *Tree) link(p peer.ID) *link {
-	for l := range t.eachLink {
+func (t *links) find(p peer.ID) *link {
+	for l := range t.all {
 		if l.peer == p {
 			return l
 		}
@@ -54,121 +65,79 @@ func (t *Tree) link(p peer.ID) *link {
 	return nil
 }
 
-// Linked reports whether we have a neighbour.
-func (t *Tree) Linked() bool {
-	return slices.ContainsFunc(t.links, func(l *link) bool { return l != nil })
-}
-
-func (t *Tree) longestRTT() (rtt time.Duration) {
-	for l := range t.eachLink {
+func (t *links) longestRTT() (rtt time.Duration) {
+	for l := range t.all {
 		rtt = max(rtt, l.rtt)
 	}
 	return rtt
 }
 
+func (t *links) add(p peer.ID, now instant) {
+	l := &link{peer: p, table: t, slot: slices.Index(t.slots, nil), upAt: now}
+	if l.slot < 0 {
+		l.slot = len(t.slots)
+		t.slots = append(t.slots, nil)
+	}
+	t.slots[l.slot] = l
+}
+
+// liveSources returns a copy, so the caller may do what adds or forgets some.
+func (l *link) liveSources() []*source {
+	return slices.DeleteFunc(slices.Clone(l.sources), isForgotten)
+}
+
+// SetContacts tells how many members we know of besides our neighbours.
+func (t *Tree) SetContacts(n int) { t.links.contacts = n }
+
 // LinkUp adds a neighbour.
 func (t *Tree) LinkUp(now time.Time, p peer.ID) {
 	t.setTime(now)
-	l := &link{peer: p, slot: slices.Index(t.links, nil), upAt: t.now}
-	if l.slot < 0 {
-		l.slot = len(t.links)
-		t.links = append(t.links, nil)
-	}
-	t.links[l.slot] = l
+	t.links.add(p, t.now)
 	t.renewUnconfirmed()
 	t.env.Send(p, wire.Ask{})
-	if t.leave != nil {
-		t.askToLeave(l)
-	}
 }
 
 // LinkDown removes a neighbour. With drain, what it lacks as our child is
 // queued for it first.
 func (t *Tree) LinkDown(now time.Time, p peer.ID, drain bool) {
 	t.setTime(now)
-	l := t.link(p)
+	l := t.links.find(p)
 	if l == nil {
 		return
 	}
 	if drain {
-		t.drainBacklog(l)
+		t.down.drainBacklog(l)
 	}
-	l.down, t.links[l.slot] = true, nil
-	l.backlog.Clear()
-	t.own.progressAt = t.now
-	t.abandonDirect(l)
-	t.settle()
-	// A new link has a new quota, so what old ones parked must not pile up.
-	crowded := t.parked > t.parkLimit()
-	for _, s := range append(t.allSources(), t.rumours()...) {
-		*t.edge(s, l) = edge{}
-		if crowded {
-			t.dropOrphans(s)
-		}
-		if s.parent == l {
-			s.parent = nil
-		}
+	sources := l.liveSources()
+	l.phase, t.links.slots[l.slot] = closed, nil
+	l.sources, l.outflow = nil, outflow{}
+	for _, s := range sources {
+		s.edges[l.slot] = edge{}
 		if s.id.Publisher == p {
 			s.confirmed = 0
 		}
-		if s.sponsor == l && !t.passRumourOn(s) {
-			continue
-		}
-		t.repair(s)
-		t.report(s)
 	}
-}
-
-// rumours returns the unverified sources, in an order that does not depend on the map.
-func (t *Tree) rumours() (found []*source) {
-	if len(t.sources) == t.byIdle.Len()+1 {
-		return nil
+	t.up.linkDown(l, sources)
+	for _, s := range sources {
+		t.report.changed(s)
 	}
-	for _, s := range t.sources {
-		if s.sponsor != nil {
-			found = append(found, s)
-		}
-	}
-	slices.SortFunc(found, func(a, b *source) int { return a.id.Compare(b.id) })
-	return found
-}
-
-// passRumourOn charges s to another neighbour that has named it, or discards it.
-func (t *Tree) passRumourOn(s *source) bool {
-	for l := range t.eachLink {
-		if t.edge(s, l).claim > 0 && l.rumours < MaxRumours {
-			s.sponsor = l
-			l.rumours++
-			return true
-		}
-	}
-	t.discard(s)
-	return false
-}
-
-func (t *Tree) answer() wire.Answer {
-	return wire.Answer{Age: t.now - t.horizon, Clock: t.origin.Add(t.now).UnixNano()}
 }
 
 func (t *Tree) onAsk(l *link, m wire.Ask) {
 	switch {
-	case m.Leaving && !l.leaving:
+	case m.Leaving:
 		l.leaving = true
-		if l.synced {
-			t.seeOff(l)
-		}
-	case !m.Leaving && !l.answered:
+	case !l.answered:
 		l.answered = true
-		t.env.Send(l.peer, t.answer())
+		t.env.Send(l.peer, t.report.answer())
 	}
 }
 
 func (t *Tree) onAnswer(l *link, m wire.Answer) {
 	if m.Leaving {
-		t.onLeaveAnswer(l, m)
 		return
 	}
-	if !l.synced {
+	if l.phase == opening {
 		l.rtt = min(t.now-l.upAt, t.cfg.Timeout)
 	}
 	// The answer was under way for less than the round trip. The two clocks
@@ -177,24 +146,20 @@ func (t *Tree) onAnswer(l *link, m wire.Answer) {
 	if transit < 0 || transit > l.rtt {
 		transit = l.rtt
 	}
-	l.horizon = t.now - transit - m.Age
-	if l.synced {
+	if l.horizon = t.now - transit - m.Age; l.phase == open {
 		return
 	}
-	l.synced = true
-	for _, s := range t.allSources() {
-		t.feed(s, l)
-		t.reportTo(s, l, true)
-	}
-	if l.leaving {
-		t.seeOff(l)
+	l.phase = open
+	for _, s := range append(l.liveSources(), t.sources.activeSince(l.horizon)...) {
+		t.down.feed(s, l)
+		t.report.tell(s, l, true)
 	}
 }
 
 // Resume goes on feeding a neighbour whose queue had refused an offer.
 func (t *Tree) Resume(now time.Time, p peer.ID) {
 	t.setTime(now)
-	if l := t.link(p); l != nil {
-		t.feedBacklog(l)
+	if l := t.links.find(p); l != nil {
+		t.down.feedBacklog(l)
 	}
 }

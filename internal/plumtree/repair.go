@@ -11,11 +11,11 @@ import (
 const (
 	// minGraftWait keeps scheduling delays on a fast network from passing for a broken tree.
 	minGraftWait = 50 * time.Millisecond
-	// busyGraftWait is the least wait for a feeder whose batches may be stuck in a queue.
+	// busyGraftWait is the least wait for a feeder whose batches may be waiting in a queue.
 	busyGraftWait = time.Second
 	// holeGrace is how long a neighbour that is itself behind gets to fill a hole.
 	holeGrace = 500 * time.Millisecond
-	// repairStep is the least time between two looks at the stuck sources.
+	// repairStep is the least time between two looks at the sources that wait.
 	repairStep = 5 * time.Millisecond
 
 	// A neighbour that beats the parent by betterBy, betterTimes running, is grafted.
@@ -23,76 +23,66 @@ const (
 	betterTimes = 4
 )
 
-func (t *Tree) onHave(l *link, m wire.Have) {
-	s := t.rumour(m.Source, l)
+func (u *upstream) onHave(l *link, m wire.Have) {
+	s := u.sources.named(m.Source, l)
 	if s == nil {
 		return
 	}
-	e := t.edge(s, l)
+	e := s.edge(l)
 	news := m.Watermark > e.has
-	e.has, e.claim = max(e.has, m.Watermark), max(e.claim, m.Watermark)
-	if s == t.own.source {
+	if e.noteWatermark(m.Watermark); s == u.sources.own {
 		return
 	}
-	if e.stuck = m.Stuck; e.stuck {
-		t.report(s)
+	// These wait for our answer, perhaps about a source too old for us to have named it.
+	if e.stuck = m.Stuck; e.stuck || l.leaving || l.peer == s.id.Publisher {
+		u.report.changed(s)
 	}
-	if !e.feeds { // A feeder's Have may have overtaken the batches below Low.
+	if !e.feeds() { // A feeder's Have may have overtaken the batches below Low.
 		e.floor = m.Low
 		if news {
-			t.race(s, l, m)
+			u.race(s, l, m)
 		}
 	}
-	t.repair(s)
+	u.repair(s)
 }
 
 // race compares when l could have sent us a batch with when the parent did.
 // Under load a hint always wins, since it skips the queue, so busy sources do not race.
-func (t *Tree) race(s *source, l *link, m wire.Have) {
-	if s.parent == nil || t.load.isBusy(t.now, s.busy) {
+func (u *upstream) race(s *source, l *link, m wire.Have) {
+	if s.parent == nil || s.busy.at(u.now) {
 		return
 	}
 	lead := m.Age
-	if m.Watermark <= s.mark {
-		en := s.after(m.Watermark - 1)
+	if m.Watermark <= s.delivered {
+		en := s.log.After(m.Watermark - 1)
 		if en == nil {
 			return
 		}
-		lead -= t.now - en.stored
+		lead -= u.now - en.Stored
 	} else if lead < betterBy {
 		return // The parent may still lose.
 	}
-	e := t.edge(s, l)
+	e := s.edge(l)
 	if e.wins++; lead < betterBy {
 		e.wins = 0
 	}
-	if e.wins == betterTimes && !e.balked {
-		t.graft(s, l)
+	if e.wins == betterTimes && e.attempt == untried {
+		u.graft(s, l)
 	}
 }
 
-func (t *Tree) graft(s *source, l *link) {
-	e := t.edge(s, l)
-	if e.feeds && !e.dropped {
-		return
+// hole returns the last seq that s is known to be missing before it can go on,
+// and since when a verified header has shown that. Without one, since is never.
+func (s *source) hole() (end uint64, since instant) {
+	switch {
+	case len(s.early) > 0 && s.early[0].Batch.First == s.received+1:
+		return s.early[0].Batch.Last(), s.early[0].arrived
+	case len(s.early) > 0:
+		return s.early[0].Batch.First - 1, s.early[0].arrived
+	case s.top != nil && s.top.Last() > s.received:
+		return s.top.Last(), s.topAt
 	}
-	t.reportHorizon() // It decides where the answer begins.
-	t.env.Send(l.peer, wire.Graft{Source: s.id, Watermark: s.got, Resend: e.dropped})
-	e.feeds, e.dropped, e.wins, e.toldRead = true, false, 0, s.got
-	if s.started && t.readBelow(s, l) < s.got {
-		e.toldRead = 0 // The Graft overstates it.
-	}
-	s.askedAt = t.now
-}
-
-func (t *Tree) prune(s *source, l *link) {
-	if e := t.edge(s, l); e.feeds {
-		e.feeds = false
-		t.env.Send(l.peer, wire.Prune{Source: s.id})
-	}
-	if s.parent == l {
-		s.parent = nil
-	}
+	return batch.MaxSeq, never
 }
 
 // A survey is what the neighbours can do about the seqs that a source waits for.
@@ -103,35 +93,35 @@ type survey struct {
 	promised bool    // one of those has scouted what we wait for
 	stuck    bool    // one that we have asked says that it cannot go on
 	hopeful  bool    // one says that it has some
-	untried  bool    // one of those has not balked
+	untried  bool    // one of those has not fallen short
 	active   bool    // a feeder that says so is sending us batches
 	refusal  bool    // one has had them and cannot supply them
 	behind   bool    // one has not got that far yet
 }
 
-func (t *Tree) survey(s *source, end uint64, lately time.Duration) (v survey) {
-	for l := range t.eachLink {
-		e := t.edge(s, l)
-		if e.feeds && e.stuck && e.has <= s.got {
+func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey) {
+	for l := range u.links.all {
+		e := s.edge(l)
+		if e.feeds() && e.stuck && e.has <= s.received {
 			v.stuck = true
-		} else if e.feeds && !e.dropped && (e.claim <= s.got || e.low <= min(end, e.claim)) {
+		} else if e.supply == eager && (e.claim <= s.received || e.low <= min(end, e.claim)) {
 			v.feeders++
 			v.dataAt = max(v.dataAt, l.dataAt)
-			v.promised = v.promised || e.claim > max(e.has, s.got)
+			v.promised = v.promised || e.claim > max(e.has, s.received)
 		}
 		switch {
-		case e.claim <= s.got:
+		case e.claim <= s.received:
 			v.behind = true
 		case e.low > min(end, e.claim):
 			v.refusal = true
-		case e.feeds && !e.dropped:
-			v.hopeful, v.untried = true, v.untried || !e.balked
-			v.active = v.active || t.now-l.dataAt < lately
-		case e.floor > end && s.top != nil && s.got < s.top.Last():
+		case e.supply == eager:
+			v.hopeful, v.untried = true, v.untried || e.attempt == untried
+			v.active = v.active || u.now-l.dataAt < lately
+		case e.floor > end && s.top != nil && s.received < s.top.Last():
 			v.refusal = true
 		default:
-			v.hopeful, v.untried = true, v.untried || !e.balked
-			if v.next == nil || t.preferable(s, l, v.next) {
+			v.hopeful, v.untried = true, v.untried || e.attempt == untried
+			if v.next == nil || preferable(s, l, v.next) {
 				v.next = l
 			}
 		}
@@ -139,170 +129,150 @@ func (t *Tree) survey(s *source, end uint64, lately time.Duration) (v survey) {
 	return v
 }
 
-// preferable ranks a neighbour that has balked last. Otherwise one that has a
+// preferable ranks last a neighbour that has fallen short. Otherwise one that has a
 // batch comes before one that expects it, and then the nearer one.
-func (t *Tree) preferable(s *source, a, b *link) bool {
-	if aBalked, bBalked := t.edge(s, a).balked, t.edge(s, b).balked; aBalked != bBalked {
-		return bBalked
+func preferable(s *source, a, b *link) bool {
+	ea, eb := s.edge(a), s.edge(b)
+	if (ea.attempt == untried) != (eb.attempt == untried) {
+		return ea.attempt == untried
 	}
-	if aHas, bHas := t.edge(s, a).has > s.got, t.edge(s, b).has > s.got; aHas != bHas {
+	if aHas, bHas := ea.has > s.received, eb.has > s.received; aHas != bHas {
 		return aHas
 	}
-	return a.synced && (!b.synced || a.rtt < b.rtt)
-}
-
-// hole returns the last seq that s is known to be missing before it can go on,
-// and since when a verified header has shown that. Without one, since is never.
-func (s *source) hole() (end uint64, since instant) {
-	switch {
-	case len(s.ahead) > 0 && s.ahead[0].Batch.First == s.got+1:
-		return s.ahead[0].Batch.Last(), s.ahead[0].arrived
-	case len(s.ahead) > 0:
-		return s.ahead[0].Batch.First - 1, s.ahead[0].arrived
-	case s.top != nil && s.top.Last() > s.got:
-		return s.top.Last(), s.topAt
-	}
-	return batch.MaxSeq, never
+	return a.phase == open && (b.phase != open || a.rtt < b.rtt)
 }
 
 // repair asks for what s waits for, gives up on what nobody has, and sets the
 // timer for the next step. It is called after anything that bears on s.
-func (t *Tree) repair(s *source) {
-	if s == t.own.source || s.forgotten || s.checkingBytes > t.parkLimit()/2 {
+func (u *upstream) repair(s *source) {
+	if s == u.sources.own || s.phase == forgotten || s.line.bytes > u.allowance()/2 {
 		return
 	}
 	for {
-		wait := max(2*t.longestRTT(), minGraftWait)
+		wait := max(2*u.links.longestRTT(), minGraftWait)
 		end, since := s.hole()
-		v := t.survey(s, end, wait)
+		v := u.survey(s, end, wait)
 		if v.stuck && v.feeders == 0 && v.next == nil {
-			t.warn(s)
+			u.sayStuck(s)
 		}
 		if since == never && v.next == nil {
-			s.waiting = false
+			s.waitingSince = never
 			return
 		}
-		if !s.waiting {
-			s.waiting, s.waitingSince = true, t.now
-		}
-		due := t.giveUpAt(s, v, since)
+		s.waitingSince = min(s.waitingSince, u.now)
+		due := u.giveUpAt(s, v, since)
 		if v.next != nil {
-			due = t.askNext(s, v, wait)
-		} else if due <= t.now {
-			t.giveUp(s)
+			due = u.askNext(s, v, wait)
+		} else if due <= u.now {
+			u.giveUp(s)
 			continue
 		}
-		if v.refusal || s.balked {
-			t.warn(s)
+		if v.refusal || slices.ContainsFunc(s.edges, func(e edge) bool { return e.attempt != untried }) {
+			u.sayStuck(s)
 		}
-		t.repairBy(s, due)
+		u.repairBy(s, due)
 		return
 	}
 }
 
-// warn tells the neighbours that are behind, once for each hole, to look elsewhere.
+// sayStuck tells the neighbours that are behind, once for each hole, to look elsewhere.
 // They may be waiting for us, and for longer than we will wait for them.
-func (t *Tree) warn(s *source) {
-	if s.warned || len(s.checking) > 0 { // Until then they have yet to get what we have.
+func (u *upstream) sayStuck(s *source) {
+	if s.stuckAt == s.received+1 || len(s.line.jobs) > 0 { // Until then they have yet to get what we have.
 		return
 	}
-	if t.now < s.mayWarnAt {
-		t.repairBy(s, s.mayWarnAt)
+	if u.now < s.mayWarnAt {
+		u.repairBy(s, s.mayWarnAt)
 		return
 	}
-	s.warned, s.mayWarnAt = true, t.now+reportEvery
-	for l := range t.eachLink {
-		if e := t.edge(s, l); l.synced && e.claim <= s.got && (!e.stuck || !e.feeds) {
-			have := t.have(s, l)
+	s.stuckAt, s.mayWarnAt = s.received+1, u.now+reportEvery
+	for l := range u.links.all {
+		if e := s.edge(l); l.phase == open && e.claim <= s.received && (!e.stuck || !e.feeds()) {
+			have := u.report.have(s, l)
 			have.Stuck = true
-			t.env.Send(l.peer, have)
+			u.env.Send(l.peer, have)
 		}
 	}
 }
 
 // askNext grafts the next announcer if its turn has come, and returns when to look again.
-func (t *Tree) askNext(s *source, v survey, wait time.Duration) instant {
-	due := max(s.waitingSince, s.askedAt) + t.faithInFeeders(v, wait)
+func (u *upstream) askNext(s *source, v survey, wait time.Duration) instant {
+	e := s.edge(v.next)
+	due := max(s.waitingSince, s.askedAt) + u.waitForFeeders(v, wait)
 	if v.feeders == 0 {
-		if due = t.now; t.edge(s, v.next).dropped {
+		if due = u.now; e.needsResend() {
 			due = s.askedAt + wait
 		}
 	}
-	if t.edge(s, v.next).balked { // To ask it again is to give up, so the others get their time first.
-		grace := holeGrace + 2*t.longestRTT()
+	if e.attempt != untried { // To ask it again is to give up, so the others get their time first.
+		grace := u.grace()
 		if v.untried {
-			grace = t.cfg.Timeout
+			grace = u.cfg.Timeout
 		}
 		due = max(due, s.waitingSince+grace)
 	}
-	if t.now < due {
-		return min(due, t.now+busyGraftWait) // by when a feeder may have fallen silent
+	if u.now < due {
+		return min(due, u.now+busyGraftWait) // by when a feeder may have fallen silent
 	}
-	t.graft(s, v.next)
-	e := t.edge(s, v.next)
-	e.lastTry = e.balked
-	return t.now + wait
+	if u.graft(s, v.next); e.attempt == fellShort {
+		e.attempt = lastTry
+	}
+	return u.now + wait
 }
 
-// faithInFeeders is how long a source may stand still before one more neighbour
+func (t *tables) grace() time.Duration { return holeGrace + 2*t.links.longestRTT() }
+
+// waitForFeeders is how long a source may stand still before one more neighbour
 // is asked. Hints overtake payloads, so on full links a hint that is ahead
 // says little, and each needless Graft would make them fuller.
-func (t *Tree) faithInFeeders(v survey, wait time.Duration) time.Duration {
-	switch busy := t.load.anyBusy(t.now); {
-	case busy && t.now-v.dataAt < busyGraftWait:
+func (u *upstream) waitForFeeders(v survey, wait time.Duration) time.Duration {
+	switch busy := u.load.busySources(u.now) > 0; {
+	case busy && u.now-v.dataAt < busyGraftWait:
 		wait = max(wait, 4*busyGraftWait)
 	case busy || v.promised:
 		wait = max(wait, busyGraftWait<<min(max(v.feeders-1, 0), 3))
 	}
-	return min(wait, max(t.cfg.Timeout/2, minGraftWait))
+	return min(wait, max(u.cfg.Timeout/2, minGraftWait))
 }
 
 // giveUpAt is when a hole that every neighbour has been asked about becomes a gap.
-func (t *Tree) giveUpAt(s *source, v survey, since instant) instant {
+func (u *upstream) giveUpAt(s *source, v survey, since instant) instant {
 	switch {
 	case since == never:
 		return never
 	case !v.refusal:
 		// We are cut off, or others are still fetching it. It may come as long as anyone holds it.
-		return since + max(t.cfg.HistoryAge, t.cfg.Timeout)
+		return since + max(u.cfg.HistoryAge, u.cfg.Timeout)
 	case v.active:
-		return min(t.now+t.cfg.Timeout, since+6*t.cfg.Timeout)
+		return min(u.now+u.cfg.Timeout, since+6*u.cfg.Timeout)
 	case v.hopeful:
-		return since + t.cfg.Timeout
+		return since + u.cfg.Timeout
 	case v.behind || s.first == 0:
-		return since + holeGrace + 2*t.longestRTT()
+		return since + u.grace()
 	}
 	return since
 }
 
-func (t *Tree) giveUp(s *source) {
-	if len(s.ahead) > 0 {
-		t.takeNext(s)
-		t.advance(s)
+func (u *upstream) giveUp(s *source) {
+	if len(s.early) > 0 {
+		u.takeNext(s)
+		u.advance(s)
 		return
 	}
 	if s.first == 0 { // Nothing says that any of it was published in our time.
-		s.first, s.firstBorn, s.got = s.top.Last()+1, t.now, s.top.Last()
+		s.beginAt(s.top.Last()+1, u.now)
 	}
-	t.check(s, &Job{source: s, lost: s.top.Last() - s.got, end: s.top}, s.top.Last())
+	u.receive(s, &Job{source: s, lost: s.top.Last() - s.received, end: s.top}, s.top.Last())
 }
 
-func (t *Tree) repairBy(s *source, due instant) {
-	if !s.inStuck {
-		if len(t.stuck) > 2*len(t.sources) { // Most have been forgotten since.
-			t.stuck = slices.DeleteFunc(t.stuck, func(s *source) bool { return s.forgotten })
+func (u *upstream) repairBy(s *source, due instant) {
+	u.repairs.add(s, max(due, u.now+repairStep), len(u.sources.byID))
+}
+
+func (u *upstream) tick() {
+	if u.now >= u.repairs.at {
+		for _, s := range u.repairs.take() {
+			u.repair(s)
 		}
-		s.inStuck = true
-		t.stuck = append(t.stuck, s)
-	}
-	t.repairAt = min(t.repairAt, max(due, t.now+repairStep))
-}
-
-func (t *Tree) repairStuck() {
-	stuck := t.stuck
-	t.stuck, t.repairAt = nil, never
-	for _, s := range stuck {
-		s.inStuck = false
-		t.repair(s)
 	}
 }

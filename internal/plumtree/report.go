@@ -3,175 +3,200 @@ package plumtree
 import (
 	"time"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
-// reportEvery is how long a Have, or a Confirm that nobody waits for, is held
-// back so that one can stand for many batches.
+// reportEvery is how long a Have, or a Confirm that nobody waits for, is delayed
+// so that one can stand for many batches.
 const reportEvery = 100 * time.Millisecond
 
-// report tells the neighbours what has changed about s: now if they wait for
-// it, and otherwise at the next round.
-func (t *Tree) report(s *source) {
+// The reporter tells the neighbours how far we have got. It reads both halves of
+// the trees, and changes neither.
+type reporter struct {
+	*tables
+	due          worklist // the sources with something to say at the next round
+	horizonMoved bool
+	handingOver  bool // we are about to leave, and nobody should rely on our copy
+}
+
+// reported is the reporter's part of an edge. Downstream raises told too.
+type reported struct {
+	told     uint64 // what the neighbour knows that we have, or will have
+	stated   uint64 // the watermark of our last Have or Confirm to it
+	toldRead uint64 // how far it thinks that we and our subtree have read
+}
+
+// changed tells the neighbours what is new about s: now if they wait for it, and
+// otherwise at the next round.
+func (r *reporter) changed(s *source) {
 	if s.last == nil {
 		return
 	}
-	for en := s.after(s.read); s.read < s.mark && (en == nil || en.readers == 0); en = s.after(s.read) {
-		if s.read = s.mark; en != nil {
-			s.read = en.batch.Last()
+	for en := s.log.After(s.read); s.read < s.delivered && (en == nil || en.Unread == 0); en = s.log.After(s.read) {
+		if s.read = s.delivered; en != nil {
+			s.read = en.Batch.Last()
 		}
 	}
-	due := false
-	for l := range t.eachLink {
-		due = t.reportTo(s, l, false) || due
-	}
-	if due && !s.inReports {
-		s.inReports = true
-		t.unreported = append(t.unreported, s)
-		t.scheduleReports()
+	for l := range r.links.all {
+		if r.tell(s, l, false) {
+			r.due.add(s, r.now+reportEvery, len(r.sources.byID))
+		}
 	}
 }
 
-func (t *Tree) scheduleReports() { t.reportAt = min(t.reportAt, t.now+reportEvery) }
-
-func (t *Tree) reportAll() {
-	sources := t.unreported
-	t.unreported, t.reportAt = nil, never
-	t.reportHorizon()
-	for l := range t.eachLink {
-		for _, s := range sources {
-			t.reportTo(s, l, true)
-		}
-	}
-	for _, s := range sources {
-		s.inReports = false
-	}
-}
-
-func (t *Tree) reportHorizon() {
-	if !t.horizonMoved {
+func (r *reporter) tick() {
+	if r.now < r.due.at {
 		return
 	}
-	t.horizonMoved = false
-	for l := range t.eachLink {
-		if l.answered {
-			t.env.Send(l.peer, t.answer())
+	sources := r.due.take()
+	r.flushHorizon()
+	for l := range r.links.all {
+		for _, s := range sources {
+			r.tell(s, l, true)
 		}
 	}
 }
 
-// reportTo sends l what is urgent, or with all everything, and reports whether any is left.
-func (t *Tree) reportTo(s *source, l *link, all bool) (left bool) {
-	if !l.synced || s.last == nil {
-		return false
+func (r *reporter) answer() wire.Answer {
+	return wire.Answer{Age: r.now - r.sources.horizon, Clock: r.origin.Add(r.now).UnixNano()}
+}
+
+// moveHorizon makes us want nothing from before a time.
+func (r *reporter) moveHorizon(to instant) {
+	r.sources.horizon, r.horizonMoved = max(r.sources.horizon, to), true
+	r.due.at = min(r.due.at, r.now+reportEvery)
+}
+
+func (r *reporter) flushHorizon() {
+	if !r.horizonMoved {
+		return
 	}
-	e := t.edge(s, l)
-	toPublisher := l.peer == s.id.Publisher && s.confirmed < s.mark
-	if (toPublisher || e.feeds) && !t.leave.confirmsNoMore() {
-		read := t.readBelow(s, l)
-		switch {
-		case toPublisher:
-			t.confirmToPublisher(s, l, read)
-		case read <= e.toldRead: // A step back slows no publisher, and would circle for good if children form a cycle.
-		case all || t.load.isBusy(t.now, s.busy):
-			t.confirm(s, l, s.mark, read, nil)
-		default:
-			left = true
+	r.horizonMoved = false
+	for l := range r.links.all {
+		if l.answered {
+			r.env.Send(l.peer, r.answer())
 		}
 	}
+}
+
+// grafted notes what our Graft has told l of our reading.
+func (r *reporter) grafted(s *source, l *link) {
+	if s.edge(l).toldRead = s.received; s.phase == started && r.subtreeRead(s, l) < s.received {
+		s.edge(l).toldRead = 0 // The Graft overstates it.
+	}
+}
+
+// tell sends l what is urgent, or with all everything, and reports whether any is left.
+func (r *reporter) tell(s *source, l *link, all bool) (left bool) {
+	if l.phase != open || s.last == nil {
+		return false
+	}
+	left = r.tellConfirm(s, l, all)
+	return r.tellHave(s, l, all) || left
+}
+
+func (r *reporter) tellConfirm(s *source, l *link, all bool) (left bool) {
+	e := s.edge(l)
+	toPublisher := l.peer == s.id.Publisher && s.confirmed < s.delivered
+	if r.handingOver || !toPublisher && !e.feeds() {
+		return false
+	}
+	switch read := r.subtreeRead(s, l); {
+	case toPublisher:
+		r.confirmToPublisher(s, l, read)
+	case read <= e.toldRead: // A step back slows no publisher, and would circle for good if children form a cycle.
+	case all || s.busy.at(r.now):
+		r.confirm(s, l, s.delivered, read, nil)
+	default:
+		return true
+	}
+	return false
+}
+
+func (r *reporter) tellHave(s *source, l *link, all bool) (left bool) {
+	e := s.edge(l)
 	known := max(e.told, e.claim)
 	if e.stuck { // A scout, its own or ours, does not show who has the payload.
 		known = max(e.has, e.stated)
 	}
 	switch {
-	case l.leaving && e.stated < s.mark:
-		t.sendHave(s, l)
-	case e.child || known >= s.mark:
+	case l.leaving && e.stated < s.delivered:
+	case e.child || known >= s.delivered:
+		return false
 	case e.told == 0 && e.claim == 0:
 		// It may know nothing of the source. A scout is about to tell it, or we do now.
-		if s.scouted == s.mark && !all {
+		if s.scouted == s.delivered && !all {
 			return true
 		}
 		// Even if the payloads have expired: it may have a gap to count.
-		if t.owes(s, l) || s.markAt >= l.horizon {
-			t.sendHave(s, l)
+		if !r.owes(s, l) && s.deliveredAt < l.horizon {
+			return false
 		}
-	case all:
-		t.sendHave(s, l)
-	default:
-		left = true
+	case !all:
+		return true
 	}
-	return left
+	r.env.Send(l.peer, r.have(s, l))
+	return false
 }
 
-// readBelow is how far we and our children, but for one, have read.
-func (t *Tree) readBelow(s *source, except *link) uint64 {
+// subtreeRead is how far we and our children, but for one, have read.
+func (t *tables) subtreeRead(s *source, except *link) uint64 {
 	read := s.read
-	for l := range t.eachLink {
-		if e := t.edge(s, l); e.child && l != except {
+	for i := range s.edges {
+		if e := &s.edges[i]; e.child && e.link != except {
 			read = min(read, e.read)
 		}
 	}
 	return read
 }
 
-func (t *Tree) sendHave(s *source, l *link) { t.env.Send(l.peer, t.have(s, l)) }
-
 // have returns a Have for l, and notes that l has been told.
-func (t *Tree) have(s *source, l *link) wire.Have {
-	e := t.edge(s, l)
-	e.told, e.stated = max(e.told, s.mark), s.mark
+func (r *reporter) have(s *source, l *link) wire.Have {
+	e := s.edge(l)
+	e.told, e.stated = max(e.told, s.delivered), s.delivered
 	low := s.low()
-	if e.claim == 0 && !t.owes(s, l) {
-		low = s.mark + 1
+	if e.claim == 0 && !r.owes(s, l) {
+		low = s.delivered + 1
 	}
-	return wire.Have{Source: s.id, Low: low, Watermark: s.mark, Age: t.now - s.markAt}
+	return wire.Have{Source: s.id, Low: low, Watermark: s.delivered, Age: r.now - s.deliveredAt}
 }
 
-func (t *Tree) confirm(s *source, l *link, watermark, read uint64, refused []wire.Span) {
-	e := t.edge(s, l)
+func (r *reporter) confirm(s *source, l *link, watermark, read uint64, refused []wire.Span) {
+	e := s.edge(l)
 	e.toldRead, e.stated = read, watermark
-	t.env.Send(l.peer, wire.Confirm{Source: s.id, Watermark: watermark, Unread: watermark - min(read, watermark), Refused: refused})
+	r.env.Send(l.peer, wire.Confirm{Source: s.id, Watermark: watermark, Unread: watermark - min(read, watermark), Refused: refused})
 }
 
 // confirmToPublisher vouches only for payloads that we hold. Everything else is refused.
-func (t *Tree) confirmToPublisher(s *source, l *link, read uint64) {
+func (r *reporter) confirmToPublisher(s *source, l *link, read uint64) {
 	var refused []wire.Span
-	for _, en := range s.held[s.indexAfter(s.confirmed):] {
-		refused = addRefusals(refused, s.confirmed, en.batch)
-		s.confirmed = en.batch.Last()
+	for _, en := range s.log.Since(s.confirmed) {
+		refused = addRefusals(refused, s.confirmed, en.Batch)
+		s.confirmed = en.Batch.Last()
 		if len(refused) > wire.MaxSpans/2 {
-			t.confirm(s, l, s.confirmed, read, refused)
+			r.confirm(s, l, s.confirmed, read, refused)
 			refused = nil
 		}
 	}
-	if s.confirmed < s.mark {
-		refused = addSpan(refused, s.confirmed+1, s.mark)
+	if s.confirmed < s.delivered {
+		refused = wire.AddSpan(refused, s.confirmed+1, s.delivered)
 	}
-	s.confirmed = s.mark
-	t.confirm(s, l, s.mark, read, refused)
+	s.confirmed = s.delivered
+	r.confirm(s, l, s.delivered, read, refused)
 }
 
-func (t *Tree) onConfirm(l *link, m wire.Confirm) {
-	s := t.sources[m.Source]
-	switch {
-	case s == nil:
-		return
-	case m.Direct:
-		if s == t.own.source {
-			t.onDirectConfirm(l, m)
+// addRefusals appends what lies between seq and b, and the stubs of b.
+func addRefusals(spans []wire.Span, seq uint64, b *batch.Batch) []wire.Span {
+	if seq+1 < b.First {
+		spans = wire.AddSpan(spans, seq+1, b.First-1)
+	}
+	if b.Stubs > 0 {
+		for seq, it := range b.All() {
+			if it.Stub {
+				spans = wire.AddSpan(spans, seq, seq)
+			}
 		}
-		return
-	case s == t.own.source && m.Watermark > s.mark:
-		return
 	}
-	e := t.edge(s, l)
-	e.has, e.claim = max(e.has, m.Watermark), max(e.claim, m.Watermark)
-	e.read = m.Watermark - min(m.Unread, m.Watermark)
-	if s == t.own.source {
-		t.onOwnConfirm(l, m)
-		return
-	}
-	t.report(s)
-	t.repair(s)
+	return spans
 }

@@ -4,14 +4,15 @@ import (
 	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
 // Scouting builds a publisher's tree: its header floods the overlay, and each
 // node takes as its parent the neighbour that it heard it from first.
 const (
-	// scoutAfter is the silence after which a publisher scouts again.
-	scoutAfter = time.Second
+	// ScoutAfter is the silence after which a publisher scouts again.
+	ScoutAfter = time.Second
 	// graftLife is the age at which a scout renews a Graft. The parent may have
 	// forgotten the source before we did, and its children with it.
 	graftLife = time.Minute
@@ -25,92 +26,78 @@ const (
 	largeSwarm = 48
 )
 
-func (t *Tree) onScout(l *link, m wire.Scout) {
+func (u *upstream) onScout(l *link, m wire.Scout) {
 	h := m.Header
 	if h.Direct {
 		return
 	}
-	s := t.witness(h)
-	if s == t.own.source {
+	s := u.witness(h)
+	if s == u.sources.own {
 		return
 	}
-	e := t.edge(s, l)
+	e := s.edge(l)
 	e.claim = max(e.claim, h.Last())
-	t.noteStart(s, m.Start, h, t.now)
+	u.noteStart(s, m.Start, h, u.now)
 	if m.Expired {
-		e.has = max(e.has, h.Last())
-		if !e.dropped {
+		if e.noteWatermark(h.Last()); !e.needsResend() {
 			e.low = max(e.low, h.Last()+1)
 		}
-	} else if t.sight(s, h) {
-		t.adopt(s, l)
-		t.spread(s, h)
+	} else if s.sight(h) {
+		u.adopt(s, l)
+		u.down.spread(s, h)
 	}
-	t.repair(s)
+	u.repair(s)
 }
 
 // sight reports whether a scouted batch is news.
-func (t *Tree) sight(s *source, h *batch.Header) bool {
-	if h.Last() <= max(s.scouted, s.got) {
+func (s *source) sight(h *batch.Header) bool {
+	if h.Last() <= max(s.scouted, s.received) {
 		return false
 	}
 	s.scouted = h.Last()
 	return true
 }
 
-// adopt makes l the only feeder of s.
-func (t *Tree) adopt(s *source, parent *link) {
-	if t.now-s.askedAt > graftLife {
-		t.edge(s, parent).feeds = false
+// adopt makes parent the only feeder of s.
+func (u *upstream) adopt(s *source, parent *link) {
+	if e := s.edge(parent); e.supply == eager && u.now-s.askedAt > graftLife {
+		e.supply = lazy
 	}
-	t.graft(s, parent)
+	u.graft(s, parent)
 	s.parent = parent
-	for l := range t.eachLink {
+	for l := range u.links.all {
 		if l != parent {
-			t.prune(s, l)
+			u.prune(s, l)
 		}
 	}
 }
 
 // spread passes a scouted batch on to the neighbours that have not heard of it.
-func (t *Tree) spread(s *source, h *batch.Header) {
-	en := s.after(h.Last() - 1)
-	push := en != nil && t.worthPushing(s, en)
-	for l := range t.eachLink {
-		e := t.edge(s, l)
-		if !l.synced || max(e.told, e.claim) >= h.Last() {
+func (d *downstream) spread(s *source, h *batch.Header) {
+	en := s.log.After(h.Last() - 1)
+	push := en != nil && d.worthPushing(s, en)
+	for l := range d.links.all {
+		e := s.edge(l)
+		if l.phase != open || max(e.told, e.claim) >= h.Last() {
 			continue
 		}
 		e.told = h.Last()
-		if push && l.pausedUntil == 0 && t.env.Offer(l.peer, t.data(s, l, en)) {
-			if e.sent+1 == h.First {
-				e.sent = h.Last()
-			}
-			continue
+		if !push || l.pausedUntil != 0 || !d.offer(l, d.data(s, l, en)) {
+			d.env.Send(l.peer, wire.Scout{Header: h, Start: d.startFor(s, l, true)})
+		} else if e.sent+1 == h.First {
+			e.sent = h.Last()
 		}
-		t.env.Send(l.peer, wire.Scout{Header: h, Start: t.scoutStart(s, l)})
 	}
 }
 
 // worthPushing reports whether a scouted batch goes out whole rather than as its header.
-func (t *Tree) worthPushing(s *source, en *Entry) bool {
-	size := len(en.batch.Body)
-	if s == t.own.source || size <= smallBody {
+func (d *downstream) worthPushing(s *source, en *history.Entry) bool {
+	size := len(en.Batch.Body)
+	if s == d.sources.own || size <= smallBody {
 		return true
 	}
 	// Two hops make degree squared copies, few of which may land on one node.
-	degree := len(t.links)
-	return size <= mediumBody && en.via == s.id.Publisher && en.batch.First == s.first &&
-		t.contacts >= max(largeSwarm, degree*degree*3/4)
-}
-
-// SetContacts tells how many members we know of besides our neighbours.
-func (t *Tree) SetContacts(n int) { t.contacts = n }
-
-// scoutStart is startFor for a source that we may have only just heard of ourselves.
-func (t *Tree) scoutStart(s *source, l *link) wire.Start {
-	if !s.started && s.first != 0 && s.firstBorn >= l.horizon && t.horizon <= l.horizon {
-		return wire.Start{Seq: s.first, Age: t.now - s.firstBorn}
-	}
-	return t.startFor(s, l, true)
+	degree := len(d.links.slots)
+	return size <= mediumBody && en.Via == s.id.Publisher && en.Batch.First == s.first &&
+		d.links.contacts >= max(largeSwarm, degree*degree*3/4)
 }

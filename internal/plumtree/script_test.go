@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -35,18 +36,18 @@ type script struct {
 	full    map[peer.ID]bool
 	jobs    []*Job
 	readers int
-	entries []*Entry
+	entries []*history.Entry
 	start   wire.Start // of the latest Data
 }
 
 // newScript returns a Tree that joined a minute ago, as did its neighbours.
 func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
-	cfg := Config{Self: me, MaxMessageSize: 1 << 20, HistoryAge: historyAge, HistoryBytes: 64 << 20, Patience: 2 * time.Second, Timeout: timeout}
+	cfg := Config{Self: me, MaxMessageSize: 1 << 20, HistoryAge: historyAge, HistoryBytes: 64 << 20, Timeout: timeout}
 	if edit != nil {
 		edit(&cfg)
 	}
 	s := &script{t: t, clock: time.Unix(1e9, 0), full: map[peer.ID]bool{}, quiet: []string{"have", "confirm"}}
-	s.Tree = New(s.clock, cfg, s)
+	s.Tree = New(s.clock, cfg, new(history.Store), s)
 	s.pass(time.Minute)
 	for _, p := range neighbors {
 		s.meet(p, time.Minute)
@@ -120,10 +121,6 @@ func (s *script) Deliver(d Delivery) int {
 
 func (s *script) Lost(_ batch.Source, count uint64) { s.log("lost %d", count) }
 
-func (s *script) Settled(_ bool, count uint64, o Outcome) {
-	s.log("%s %d", []string{"", "confirmed", "partial", "refused", "abandoned"}[o], count)
-}
-
 // taken returns the transcript since it was last taken.
 func (s *script) taken() []string {
 	lines := s.lines
@@ -196,12 +193,10 @@ func (s *script) follow(p peer.ID) {
 }
 
 func (s *script) publish(size int) {
-	s.t.Helper()
-	if !s.Room(s.clock, size, false, false) {
-		s.t.Fatal("no room to publish")
-	}
-	s.Publish(s.clock, s.message(me, s.Admit(size, false), size))
+	s.Publish(s.clock, s.message(me, s.Delivered(me)+1, size))
 }
+
+func (s *script) bytes() int { return s.history.Bytes() + s.Buffered() }
 
 func (s *script) validateAll() {
 	for len(s.jobs) > 0 {

@@ -2,230 +2,137 @@ package plumtree
 
 import (
 	"container/list"
-	"sort"
-	"time"
+	"slices"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 )
+
+// sourcePhase is how much we know of a source. It only moves forward.
+//
+//	phase      | a verified header       | its first batch or gap | idle too long, or nobody names it
+//	unverified | verified; started if it | -                      | forgotten
+//	           | has a bookmark          |                        |
+//	verified   | verified                | started                | forgotten
+//	started    | started                 | started                | forgotten
+type sourcePhase uint8
 
 const (
-	// MaxSources is how many publishers' watermarks a topic keeps.
-	MaxSources = 16384
-	// MaxRumours is how many sources one neighbour may make us remember on its word alone.
-	MaxRumours = 4096
-	// watermarkLife is how long an idle source's watermark outlives its payloads.
-	watermarkLife = 10 * time.Minute
+	unverified sourcePhase = iota // a neighbour has named it, without proof
+	verified                      // received is only the best guess at where our share begins
+	started
+	forgotten // it is in no table, and the lists that still name it skip it
 )
 
-// A source is what we know of one publisher's epoch. Its watermarks keep the
-// order read <= mark <= got.
+// A source is what we know of one publisher's epoch.
 type source struct {
 	id    batch.Source
+	phase sourcePhase
 	edges []edge // by link slot
+	log   history.Log
 
-	// Until started, got is only the best guess at where our share begins.
-	started   bool
+	// The watermarks keep the order read <= delivered <= received. Only a verified header moves them.
+	received    uint64 // without a hole, or given up on
+	delivered   uint64 // validated, stored and delivered, or counted in a gap
+	read        uint64 // taken by our own readers
+	deliveredAt instant
+	last        *batch.Header // the header that ends at delivered
+
+	top     *batch.Header // the highest verified header
+	topAt   instant
+	scouted uint64 // the end of the last scouted batch
+
 	first     uint64  // the first seq that we are owed; 0 while nobody has said
 	firstBorn instant // when it was published
 
-	got     uint64        // received without a hole
-	mark    uint64        // delivered or counted in a gap
-	read    uint64        // taken by our own readers
-	scouted uint64        // the end of the last scouted batch
-	top     *batch.Header // the highest verified header; nil for a rumour
-	last    *batch.Header // the header that ends at mark
-	markAt  instant
+	intake
+	confirmed uint64 // the reporter's: the last Confirm that we sent the publisher itself
 
-	ahead         []*Job // beyond got, or incomplete; ordered by seq
-	checking      []*Job // between mark and got; the validator has the first
-	checkingBytes int
-	held          []*Entry // ordered by seq
+	sponsor  *link         // that it is charged to, while unverified
+	recency  *list.Element // in sources.byActivity, once verified
+	activeAt instant       // no earlier than topAt and deliveredAt
+	busy     busyness
+	listed   listing
+}
 
-	parent       *link
-	confirmed    uint64  // the last Confirm that we sent the publisher itself
-	waitingSince instant // when got last moved, or we learned that it should
-	askedAt      instant // the last Graft of this wait
-	topAt        instant
-	mayWarnAt    instant
+// start ends the search for where our share begins.
+func (s *source) start() {
+	if s.phase != started {
+		s.phase, s.delivered, s.read = started, s.received, s.received
+	}
+}
 
-	idle      *list.Element // in Tree.byIdle
-	activeAt  instant
-	sponsor   *link // the neighbour that a rumour is charged to
-	busy      busyness
-	waiting   bool
-	balked    bool // some edge is
-	warned    bool // the neighbours have heard that we are stuck at got
-	inStuck   bool
-	inReports bool
-	forgotten bool
+// low is the first seq that we can supply, or delivered+1 if there is none.
+func (s *source) low() uint64 {
+	if en := s.log.After(0); en != nil {
+		return en.Batch.First
+	}
+	return s.delivered + 1
 }
 
 // An edge is what we and one neighbour know of each other about one source.
 type edge struct {
-	// The neighbour as a receiver.
-	sent     uint64 // the end of what we have sent it in order
-	repairTo uint64 // up to here we send what it missed
-	has      uint64 // its watermark, by its own word
-	read     uint64 // how far it and its subtree have read
-	told     uint64 // what it knows that we have, or will have
-	stated   uint64 // the watermark of our last Have or Confirm to it
+	link *link
 
-	// The neighbour as a supplier.
-	claim    uint64 // what it has, or will have
-	low      uint64 // it has nothing more for us below this
-	floor    uint64 // the Low of its last Have
-	toldRead uint64
+	// The neighbour's own word. has <= claim.
+	has   uint64 // its watermark
+	claim uint64 // what it has, or has scouted
 
-	wins    uint8 // how often running it has beaten the parent
-	child   bool  // we send it every batch
-	feeds   bool  // it sends us every batch
-	dropped bool  // we discarded something that it sent
-	balked  bool  // that was its best for our hole, and fell short
-	lastTry bool  // we have asked it again since, after the others had their time
-	stuck   bool  // it says that it cannot get past has
-	skipped bool  // we moved sent without sending
-	queued  bool  // the source is in the link's backlog
+	supplier
+	consumer
+	reported
 }
 
-// edge returns a pointer that is good until the next link comes up.
-func (t *Tree) edge(s *source, l *link) *edge {
-	if len(s.edges) < len(t.links) {
-		grown := make([]edge, len(t.links))
-		copy(grown, s.edges)
-		s.edges = grown
+func (e *edge) noteWatermark(seq uint64) { e.has, e.claim = max(e.has, seq), max(e.claim, seq) }
+
+// edge returns a pointer that is good until the next link comes up. The link must be up.
+func (s *source) edge(l *link) *edge {
+	if slots := len(l.table.slots); len(s.edges) < slots {
+		s.edges = append(make([]edge, 0, slots), s.edges...)[:slots]
 	}
-	return &s.edges[l.slot]
+	e := &s.edges[l.slot]
+	if e.link != l {
+		*e = edge{link: l}
+		l.sources = append(l.sources, s)
+	}
+	return e
 }
 
-// after returns the first held batch that ends after seq, or nil.
-func (s *source) after(seq uint64) *Entry {
-	if i := s.indexAfter(seq); i < len(s.held) {
-		return s.held[i]
-	}
-	return nil
+// listing says which worklists have a source.
+type listing uint8
+
+const (
+	listedForRepair listing = 1 << iota
+	listedForReport
+)
+
+// A worklist is the sources that wait for one timer, each once.
+type worklist struct {
+	sources []*source
+	at      instant
+	bit     listing
 }
 
-func (s *source) indexAfter(seq uint64) int {
-	return sort.Search(len(s.held), func(i int) bool { return s.held[i].batch.Last() > seq })
+// add lists s for a look by the given time. Live bounds how many are not forgotten.
+func (w *worklist) add(s *source, by instant, live int) {
+	if w.at = min(w.at, by); s.listed&w.bit != 0 {
+		return
+	}
+	if len(w.sources) > 2*live {
+		w.sources = slices.DeleteFunc(w.sources, isForgotten)
+	}
+	s.listed |= w.bit
+	w.sources = append(w.sources, s)
 }
 
-// low is the first seq that we can supply, or mark+1 if there is none.
-func (s *source) low() uint64 {
-	if len(s.held) == 0 {
-		return s.mark + 1
+// take empties the list.
+func (w *worklist) take() []*source {
+	taken := slices.DeleteFunc(w.sources, isForgotten)
+	w.sources, w.at = nil, never
+	for _, s := range taken {
+		s.listed &^= w.bit
 	}
-	return s.held[0].batch.First
+	return taken
 }
 
-// owed returns the first seq of s that was published since l's peer joined. If
-// we joined later than the peer, earlier ones may be too, and it is not exact.
-func (t *Tree) owed(s *source, l *link) (seq uint64, born instant, exact bool) {
-	if s.firstBorn >= l.horizon {
-		return s.first, s.firstBorn, s.first == 1 || t.horizon <= l.horizon
-	}
-	i := sort.Search(len(s.held), func(i int) bool { return s.held[i].born >= l.horizon })
-	if i < len(s.held) {
-		return s.held[i].batch.First, s.held[i].born, true
-	}
-	return s.mark + 1, t.now, true
-}
-
-// owes reports whether l's peer should have anything of s that we have had.
-func (t *Tree) owes(s *source, l *link) bool {
-	seq, _, _ := t.owed(s, l)
-	return s.started && seq <= s.mark
-}
-
-// startFor tells a peer that may be new to s where its share begins. Any peer
-// may be when a scout ends a silence, since it may have forgotten s.
-func (t *Tree) startFor(s *source, l *link, scouted bool) wire.Start {
-	if t.edge(s, l).has > 0 && !scouted || !s.started {
-		return wire.Start{}
-	}
-	if seq, born, exact := t.owed(s, l); exact {
-		return wire.Start{Seq: seq, Age: t.now - born}
-	}
-	return wire.Start{}
-}
-
-// rumour returns the source that a neighbour names without proof, or nil if it
-// has named too many.
-func (t *Tree) rumour(id batch.Source, l *link) *source {
-	s := t.sources[id]
-	if s == nil && l.rumours < MaxRumours {
-		reached := t.bookmarks.reached(id)
-		s = &source{id: id, sponsor: l, got: reached, mark: reached}
-		t.sources[id] = s
-		l.rumours++
-	}
-	return s
-}
-
-// witness notes a verified header, and returns its source.
-func (t *Tree) witness(h *batch.Header) *source {
-	s := t.sources[h.Source]
-	if s == nil {
-		s = &source{id: h.Source}
-		t.sources[h.Source] = s
-	}
-	if s == t.own.source || s.top != nil && h.Last() <= s.top.Last() {
-		return s
-	}
-	if s.sponsor != nil {
-		s.sponsor.rumours--
-		s.sponsor = nil
-	}
-	header := *h // a copy, since a header inside a batch would keep its body alive
-	s.top, s.topAt, s.activeAt = &header, t.now, t.now
-	if s.idle != nil {
-		t.byIdle.MoveToBack(s.idle)
-		return s
-	}
-	t.bookmarks.resume(s)
-	s.idle = t.byIdle.PushBack(s)
-	if t.byIdle.Len() > MaxSources {
-		t.forget(t.longestIdle())
-	}
-	return s
-}
-
-func (t *Tree) longestIdle() *source {
-	if el := t.byIdle.Front(); el != nil {
-		return el.Value.(*source)
-	}
-	return nil
-}
-
-// forget drops a verified source. Its bookmark may not last, and then we would
-// take its old messages for new, so we stop wanting anything that old.
-func (t *Tree) forget(s *source) {
-	if s.started && s.mark < s.top.Last() {
-		t.env.Lost(s.id, s.top.Last()-s.mark)
-	}
-	if s.started {
-		t.bookmarks.note(s, t.now)
-	}
-	t.evictAll(s)
-	// The validator's job stays charged until it comes back.
-	for _, j := range append(s.ahead, s.checking[min(1, len(s.checking)):]...) {
-		t.unpark(j)
-	}
-	for l := range t.eachLink {
-		if t.edge(s, l).feeds {
-			t.env.Send(l.peer, wire.Prune{Source: s.id})
-		}
-	}
-	// Others date a message a little later than we do, hence the margin.
-	t.horizon = max(t.horizon, s.activeAt+min(time.Minute, (t.now-s.activeAt)/2))
-	t.horizonMoved = true
-	t.scheduleReports()
-	t.byIdle.Remove(s.idle)
-	t.discard(s)
-}
-
-// discard takes s out of the map. The lists that still name it skip it.
-func (t *Tree) discard(s *source) {
-	delete(t.sources, s.id)
-	*s = source{id: s.id, forgotten: true}
-}
+func isForgotten(s *source) bool { return s.phase == forgotten }

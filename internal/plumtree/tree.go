@@ -1,21 +1,28 @@
-// Package plumtree is the broadcast state machine of one topic: a tree per
-// publisher, repaired from a history. It has no IO, lock, goroutine or clock.
-// Callers pass the time in, and effects leave through an [Env].
+// Package plumtree is the broadcast of one topic: a tree for each publisher, repaired
+// from a history. It owns the watermarks, and what we and each neighbour know of
+// each other's. It neither chooses neighbours nor follows our own messages to their
+// outcome, and it has no IO, lock, goroutine or clock.
+//
+// A [Tree] is three parts around the tables that they share:
+//
+//	upstream    who feeds us: it takes batches in, finds holes and repairs them
+//	downstream  whom we feed: it sends children what they lack
+//	reporter    what we say of ourselves, in Have and Confirm
+//
+// Each writes only its own half of a source and of an edge, and calls only the parts below it.
 //
 // Every batch and header passed in must have been verified, unless
 // [Tree.Stale] said that it brings nothing new.
 package plumtree
 
 import (
-	"container/list"
 	"math"
-	"slices"
 	"time"
 
-	"github.com/gammazero/deque"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -26,7 +33,6 @@ type Config struct {
 	HistoryAge     time.Duration
 	HistoryBytes   int
 	Replay         time.Duration // we also want what was published this long before New
-	Patience       time.Duration // how long an unread message holds Publish back
 	Timeout        time.Duration // how long a neighbour may owe us something
 	Validate       bool          // batches pass through Env.Validate
 }
@@ -43,15 +49,13 @@ type Env interface {
 	Deliver(d Delivery) (readers int)
 	// Lost reports that the next count messages of a source are not to be had.
 	Lost(source batch.Source, count uint64)
-	// Settled reports the fate of our next count messages. Direct ones are counted apart.
-	Settled(direct bool, count uint64, o Outcome)
 }
 
 // A Delivery is the next batch of a source. Its stubs were rejected.
 type Delivery struct {
 	Batch *batch.Batch
 	Via   peer.ID
-	Entry *Entry // for Tree.Read; nil if nobody waits for the reader
+	Entry *history.Entry // nil if the batch is not in the history
 }
 
 // Counters tell how many payloads a Tree has received.
@@ -69,80 +73,66 @@ const never instant = math.MaxInt64
 // Forever is what longer settings are cut to, so that sums of them cannot overflow.
 const Forever = 5 * 365 * 24 * time.Hour
 
-// A Tree is one node's part in the broadcast trees of a topic.
-type Tree struct {
-	cfg      Config
-	env      Env
-	origin   time.Time
-	now      instant
-	horizon  instant // we want what was published since
-	counters Counters
+// tables is what the parts of a Tree share.
+type tables struct {
+	cfg    Config
+	env    Env
+	origin time.Time
+	now    instant // never runs backwards
 
-	links     []*link // by slot, with nil for a free one
-	contacts  int     // members that we know of besides
-	sources   map[batch.Source]*source
-	byIdle    list.List // the verified sources of others, longest idle first
-	bookmarks bookmarks
-
-	history  deque.Deque[*Entry] // what may be evicted, oldest first
-	emptied  int                 // entries of forgotten sources, since the history was last swept
-	held     int                 // bytes in the history, with our unconfirmed batches
-	parked   int                 // bytes that wait for a hole to fill, or for the validator
-	crowded  bool
+	links    links
+	sources  sources
+	history  *history.Store
 	capacity int // HistoryBytes, or less while memory is short
-
-	unreported   []*source // those with a Have or Confirm due at reportAt
-	horizonMoved bool
-	reportAt     instant
-	stuck        []*source // those that wait on a repair timer
-	repairAt     instant
-
-	own   ledger
-	pace  pacer
-	load  load
-	leave *departure // nil until we start to leave
+	load     load
 }
 
-// New returns the Tree of a node that joins now.
-func New(now time.Time, cfg Config, env Env) *Tree {
-	for _, d := range []*time.Duration{&cfg.HistoryAge, &cfg.Replay, &cfg.Patience, &cfg.Timeout} {
+// A Tree is one node's part in the broadcast trees of a topic.
+type Tree struct {
+	tables
+	up     upstream
+	down   downstream
+	report reporter
+}
+
+// New returns the Tree of a node that joins now. The times in store count from now too.
+func New(now time.Time, cfg Config, store *history.Store, env Env) *Tree {
+	for _, d := range []*time.Duration{&cfg.HistoryAge, &cfg.Replay, &cfg.Timeout} {
 		*d = min(*d, Forever)
 	}
-	t := &Tree{
-		cfg: cfg, env: env, origin: now, horizon: -cfg.Replay, capacity: cfg.HistoryBytes,
-		sources: make(map[batch.Source]*source), reportAt: never, repairAt: never,
+	t := &Tree{tables: tables{cfg: cfg, env: env, origin: now, history: store, capacity: cfg.HistoryBytes}}
+	t.sources.init(cfg.Self, -cfg.Replay)
+	t.report = reporter{tables: &t.tables, due: worklist{at: never, bit: listedForReport}}
+	t.down = downstream{tables: &t.tables}
+	t.up = upstream{
+		tables: &t.tables, down: &t.down, report: &t.report,
+		buffer: buffer{tables: &t.tables}, repairs: worklist{at: never, bit: listedForRepair},
 	}
-	t.own.source = &source{id: cfg.Self, started: true, first: 1}
-	t.sources[cfg.Self] = t.own.source
 	return t
 }
 
-// setTime keeps time from running backwards, since callers race for their lock.
 func (t *Tree) setTime(now time.Time) { t.now = max(t.now, now.Sub(t.origin)) }
 
 // Counters returns the totals so far.
-func (t *Tree) Counters() Counters { return t.counters }
+func (t *Tree) Counters() Counters { return t.up.counters }
 
 // Parent returns the neighbour that feeds us a source, or "".
 func (t *Tree) Parent(id batch.Source) peer.ID {
-	if s := t.sources[id]; s != nil && s.parent != nil {
+	if s := t.sources.byID[id]; s != nil && s.parent != nil {
 		return s.parent.peer
 	}
 	return ""
 }
-
-// Sources returns how many sources we keep state for, our own included.
-func (t *Tree) Sources() int { return len(t.sources) }
 
 // Stale reports whether Receive would take nothing from m's header that a
 // signature must vouch for. Such a message need not be verified.
 func (t *Tree) Stale(m wire.Broadcast) bool {
 	switch m := m.(type) {
 	case wire.Data:
-		s := t.sources[m.Batch.Source]
-		return s != nil && s.top != nil && !m.Batch.Direct && s.started && m.Batch.Last() <= min(s.got, s.top.Last())
+		s := t.sources.byID[m.Batch.Source]
+		return s != nil && s.phase == started && s.top != nil && !m.Batch.Direct && m.Batch.Last() <= min(s.received, s.top.Last())
 	case wire.Scout:
-		s := t.sources[m.Header.Source]
+		s := t.sources.byID[m.Header.Source]
 		return s != nil && s.top != nil && m.Header.Last() <= s.scouted
 	}
 	return true
@@ -152,7 +142,7 @@ func (t *Tree) Stale(m wire.Broadcast) bool {
 // were sent before the link ended.
 func (t *Tree) Receive(now time.Time, from peer.ID, m wire.Broadcast) {
 	t.setTime(now)
-	l := t.link(from)
+	l := t.links.find(from)
 	if l == nil {
 		return
 	}
@@ -162,28 +152,39 @@ func (t *Tree) Receive(now time.Time, from peer.ID, m wire.Broadcast) {
 	case wire.Answer:
 		t.onAnswer(l, m)
 	case wire.Data:
-		t.onData(l, m)
+		t.up.onData(l, m)
 	case wire.Scout:
-		t.onScout(l, m)
+		t.up.onScout(l, m)
 	case wire.Graft:
-		t.onGraft(l, m)
+		t.down.onGraft(l, m)
 	case wire.Prune:
-		t.onPrune(l, m)
+		if s := t.down.onPrune(l, m); s != nil {
+			t.report.changed(s)
+		}
 	case wire.Have:
-		t.onHave(l, m)
+		t.up.onHave(l, m)
 	case wire.Confirm:
 		t.onConfirm(l, m)
 	}
 }
 
+func (t *Tree) onConfirm(l *link, m wire.Confirm) {
+	s := t.sources.byID[m.Source]
+	if s == nil || m.Direct || s == t.sources.own && m.Watermark > s.delivered {
+		return
+	}
+	e := s.edge(l)
+	e.noteWatermark(m.Watermark)
+	e.read = m.Watermark - min(m.Unread, m.Watermark)
+	if s != t.sources.own {
+		t.report.changed(s)
+		t.up.repair(s)
+	}
+}
+
 // Deadline returns when Tick is next due, or zero if it is not.
 func (t *Tree) Deadline() time.Time {
-	at := min(t.reportAt, t.repairAt, t.expiryAt(), t.roomAt())
-	for l := range t.eachLink {
-		if l.pausedUntil != 0 {
-			at = min(at, l.pausedUntil)
-		}
-	}
+	at := min(t.report.due.at, t.up.repairs.at, t.down.deadline(), t.expiryAt())
 	if at == never {
 		return time.Time{}
 	}
@@ -194,40 +195,7 @@ func (t *Tree) Deadline() time.Time {
 func (t *Tree) Tick(now time.Time) {
 	t.setTime(now)
 	t.expire()
-	t.pace.forget(0, t.now-t.cfg.Patience)
-	if t.now >= t.repairAt {
-		t.repairStuck()
-	}
-	if t.now >= t.reportAt {
-		t.reportAll()
-	}
-	for l := range t.eachLink {
-		if l.pausedUntil != 0 && t.now >= l.pausedUntil {
-			l.pausedUntil, l.credit = 0, 0
-			t.feedBacklog(l)
-		}
-	}
-}
-
-// allSources returns the verified sources, in an order that does not depend on
-// the map. It is a copy, so the caller may do what reorders or forgets them.
-func (t *Tree) allSources() []*source {
-	all := append(make([]*source, 0, t.byIdle.Len()+1), t.own.source)
-	for el := t.byIdle.Front(); el != nil; el = el.Next() {
-		all = append(all, el.Value.(*source))
-	}
-	return all
-}
-
-// dropFirst shortens a queue without keeping its first element alive.
-func dropFirst[T any](queue []T) []T {
-	if len(queue) == 1 {
-		return nil
-	}
-	clear(queue[:1])
-	return queue[1:]
-}
-
-func without[T comparable](items []T, item T) []T {
-	return slices.DeleteFunc(items, func(other T) bool { return other == item })
+	t.up.tick()
+	t.report.tick()
+	t.down.tick()
 }

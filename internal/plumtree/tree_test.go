@@ -24,10 +24,10 @@ func TestPublisherScoutsFirstAndAfterSilence(t *testing.T) {
 	s.publish(plain)
 	s.expect("deliver 1", "a: data 1 scouted", "b: data 1 scouted")
 	s.hear("a", wire.Graft{Source: me, Watermark: 1})
-	s.pass(scoutAfter - 1)
+	s.pass(ScoutAfter - 1)
 	s.publish(plain)
 	s.expect("deliver 2", "a: data 2")
-	s.pass(scoutAfter)
+	s.pass(ScoutAfter)
 	s.publish(plain)
 	s.expect("deliver 3", "a: data 3 scouted", "b: data 3 scouted")
 }

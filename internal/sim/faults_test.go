@@ -10,6 +10,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/budget"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -18,14 +20,22 @@ var (
 	only  = flag.Uint64("seed", 0, "make only this run with random faults, and print its messages")
 )
 
-// An ordeal is a small swarm under random faults. Each seed allows only some
-// sorts of fault, since the milder a run, the more it is promised.
+// faults are what a run may do to its swarm. Each seed allows only some, since
+// the milder a run, the more it is promised.
+type faults struct {
+	crashes, leaves, arrivals, oneShots, splits, resets bool
+
+	shortHistory, smallHistory, memoryPressure bool
+	slowReaders, replays, slowLinks            bool
+	validators, slowValidators, admission      bool
+}
+
+// An ordeal is a small swarm under random faults.
 type ordeal struct {
 	*world
+	faults
 	founder *node // every node's bootstrap peer, which always comes back
 	log     func(format string, args ...any)
-
-	crashes, leaves, arrivals, splits, resets, forgetful bool
 }
 
 func newOrdeal(t *testing.T, seed uint64) *ordeal {
@@ -33,31 +43,73 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 	cfg.Seed, cfg.History = seed, time.Hour
 	o := &ordeal{world: newWorld(t.Context(), cfg), log: func(string, ...any) {}}
 	for _, allowed := range []*bool{&o.crashes, &o.leaves, &o.arrivals, &o.splits, &o.resets} {
-		*allowed = o.rand.IntN(2) == 0
+		*allowed = o.oneIn(2)
+	}
+	for _, allowed := range []*bool{&o.oneShots, &o.slowReaders, &o.replays, &o.validators} {
+		*allowed = o.oneIn(3)
+	}
+	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission} {
+		*allowed = o.oneIn(5)
 	}
 	// With views of 3, about one run in a thousand ends as two full overlays.
 	o.cfg.Nodes, o.cfg.Active = 2+o.rand.IntN(19), oneOf(o, 4, 4, 5, 8, 8)
-	o.cfg.Bandwidth, o.picky = oneOf(o, 500_000, 12_000_000), oneOf(o, 0, 0, 0.3)
-	if o.forgetful = o.rand.IntN(5) == 0; o.forgetful {
+	if o.cfg.Bandwidth = oneOf(o, 500_000, 12_000_000); o.shortHistory {
 		o.cfg.History = 5 * time.Second
 	}
+	o.vary = o.equip
 	return o
 }
 
 func oneOf[T any](o *ordeal, choices ...T) T { return choices[o.rand.IntN(len(choices))] }
 
+func (o *ordeal) oneIn(n int) bool { return o.rand.IntN(n) == 0 }
+
+// equip gives a new node its settings and its weaknesses.
+func (o *ordeal) equip(n *node, cfg *topic.Config) {
+	n.signing, n.connected = oneOf(o, 0, time.Millisecond), o.oneIn(4)
+	if o.smallHistory {
+		cfg.MaxMessageSize, cfg.HistoryBytes = oneOf(o, 10_000, 50_000, 50_000, 50_000), oneOf(o, 50_000, 400_000)
+	}
+	if o.memoryPressure {
+		n.limit = oneOf[budget.Limit](o, 100_000, 1<<20)
+	}
+	if o.replays && o.oneIn(2) {
+		cfg.Replay = oneOf(o, time.Second, time.Minute, time.Hour)
+	}
+	if o.slowLinks {
+		n.bandwidth = oneOf[int](o, 1e6/8, 10e6/8, 1000e6/8)
+	}
+	if o.validators && o.oneIn(2) {
+		n.judging, n.dislikes = 5*time.Millisecond, oneOf[byte](o, 0, 1, 1, 2, 3)
+	}
+	if o.slowValidators && o.oneIn(3) {
+		n.judging = 300 * time.Millisecond
+	}
+	// The founder admits all and is admitted by all, so that one overlay stays possible.
+	if o.admission && n.address > 0 && o.oneIn(3) {
+		n.excludes = []peer.ID{o.nameOf(1 + o.rand.IntN(o.cfg.Nodes))}
+	}
+	o.log("%s/%d starts with %+v, %+v", n, cfg.Self.Epoch, n.traits, *cfg)
+}
+
 func (o *ordeal) play() {
-	o.log("%+v %+v", *o, o.cfg)
+	o.log("%+v %+v", o.faults, o.cfg)
 	o.founder = o.start(0)
 	for i := 1; i < o.cfg.Nodes; i++ {
 		o.start(i, o.founder)
 	}
-	for range 60 {
+	for range 80 {
 		o.run(o.upTo(oneOf(o, 20*time.Millisecond, 300*time.Millisecond, 2*time.Second)))
-		o.act(o.anyOf(o.members()))
+		n := o.anyOf(o.members())
+		if !oneOf(o, o.upsetMembers, o.upsetNetwork, o.upsetApplication)(n) {
+			o.anyOf(o.members()[:min(4, len(o.members()))]).publish(o.payloads()...)
+		}
 	}
 	o.heal()
 	o.log("faults end")
+	for _, n := range o.members() {
+		n.step(func() { n.others = budget.Usage{} })
+	}
 	o.run(keepAlive)
 	o.rest(5*time.Minute, func() bool { return o.owing() == "" })
 	if owing := o.owing(); owing != "" {
@@ -65,16 +117,17 @@ func (o *ordeal) play() {
 	}
 }
 
-func (o *ordeal) act(n *node) {
+// The upsets report whether they did anything.
+
+func (o *ordeal) upsetMembers(n *node) bool {
 	mortal := n != o.founder
-	switch choice := o.rand.IntN(20); {
+	switch choice := o.rand.IntN(10); {
 	case choice == 0 && o.crashes && mortal:
 		o.log("%s crashes", n)
-		n.crash(oneOf(o, false, true))
+		n.crash(o.oneIn(2))
 	case choice == 1 && o.crashes && o.arrivals:
 		o.log("%s restarts", n)
-		n.crash(oneOf(o, false, true))
-		if mortal {
+		if n.crash(o.oneIn(2)); mortal {
 			o.start(n.address, o.founder)
 		} else {
 			o.founder = o.start(n.address)
@@ -84,32 +137,93 @@ func (o *ordeal) act(n *node) {
 		n.publish(o.payloads()...)
 		n.leave()
 	case choice == 4 && o.arrivals:
-		o.log("%s joins", o.start(len(o.nodes), o.founder))
-	case choice == 5 && o.splits:
-		part := slices.DeleteFunc(o.members(), func(*node) bool { return o.rand.IntN(3) > 0 })
+		o.start(len(o.nodes), o.founder)
+	case choice == 5 && o.oneShots:
+		for range oneOf(o, 1, 1, 3, 12) {
+			visitor := o.start(len(o.nodes), o.founder)
+			o.log("%s speaks once", visitor)
+			visitor.publishAndLeave(o.payloads()[0])
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+func (o *ordeal) upsetNetwork(n *node) bool {
+	switch choice := o.rand.IntN(10); {
+	case choice == 0 && o.splits:
+		part := slices.DeleteFunc(o.members(), func(*node) bool { return !o.oneIn(3) })
 		o.log("%v are cut off", part)
 		o.heal()
 		o.split(part)
-	case choice == 6 && o.splits:
+	case choice == 1 && o.splits:
 		o.run(o.upTo(time.Minute))
 		o.log("the split heals")
 		o.heal()
-	case choice <= 9 && o.resets && len(n.ends) > 0:
+	case choice <= 5 && o.resets && len(n.ends) > 0:
 		e := oneOf(o, n.ends...)
 		o.log("%s resets its stream with %s", n, e.far.node)
 		e.reset()
-	case choice == 10:
-		n.publishDirect(o.payloads()[0])
 	default:
-		o.anyOf(o.members()[:min(4, len(o.members()))]).publish(o.payloads()...)
+		return false
 	}
+	return true
+}
+
+func (o *ordeal) upsetApplication(n *node) bool {
+	switch choice := o.rand.IntN(10); {
+	case choice == 0:
+		for _, payload := range o.payloads() {
+			n.publishDirect(payload)
+		}
+	case choice == 1 && o.memoryPressure:
+		pinned := o.rand.IntN(int(n.limit))
+		o.log("%s has %d bytes pinned in other topics", n, pinned)
+		n.step(func() {
+			n.others = budget.Usage{Total: pinned + o.rand.IntN(int(n.limit)), Pinned: pinned, Buffered: pinned}
+		})
+	case choice <= 3 && (o.slowReaders || o.replays):
+		o.addReader(n)
+	case choice == 4 && len(n.readers) > 1:
+		r := oneOf(o, n.readers[1:]...)
+		o.log("%s ends a reader", n)
+		n.step(oneOf(o, r.queue.Close, func() { r.dropped = true }, r.handle.Drop, func() { r.handle.Leave() }))
+	default:
+		return false
+	}
+	return true
+}
+
+// addReader joins the topic again, and subscribes then or later.
+func (o *ordeal) addReader(n *node) {
+	var replay time.Duration
+	if o.replays {
+		replay = oneOf(o, time.Second, time.Hour)
+	}
+	n.step(func() {
+		h, joined := n.topic.Open(replay), o.now
+		o.log("%s joins again, with a replay of %v", n, replay)
+		o.after(oneOf(o, 0, 10*time.Second), func() {
+			n.step(func() {
+				if h.Closed() {
+					return
+				}
+				if r := n.subscribe(h, joined, replay); o.slowReaders && o.oneIn(2) {
+					r.pause(o.upTo(time.Minute))
+				} else if o.slowReaders {
+					r.delay = o.upTo(500 * time.Millisecond)
+				}
+			})
+		})
+	})
 }
 
 func (o *ordeal) payloads() [][]byte {
 	payloads := make([][]byte, oneOf(o, 1, 1, 1, 3, 8))
 	for i := range payloads {
 		payloads[i] = make([]byte, oneOf(o, 1, 20, 20, 1000, 1000, 1000, 40_000))
-		payloads[i][0] = oneOf[byte](o, 0, 0, 0, 1)
+		payloads[i][0] = oneOf[byte](o, 0, 0, 0, 0, 1, 2)
 	}
 	return payloads
 }
@@ -117,7 +231,7 @@ func (o *ordeal) payloads() [][]byte {
 // owing describes a promise that is not kept yet, or returns "".
 func (o *ordeal) owing() string {
 	for _, n := range o.nodes {
-		if n.leaving && n.state == running {
+		if n.state == running && n.topic.Leaving() {
 			return fmt.Sprintf("%s is still leaving", n)
 		}
 	}
@@ -125,13 +239,13 @@ func (o *ordeal) owing() string {
 		return fmt.Sprintf("the overlay is in parts: %v", parts)
 	}
 	for _, publisher := range o.publishers {
-		if publisher.state == running && publisher.Tree.Linked() && publisher.Tree.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
+		if publisher.state == running && publisher.topic.Degree() > 0 && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
 			return fmt.Sprintf("%s has unsettled messages", publisher)
 		}
 		for _, n := range o.members() {
 			for i, m := range publisher.outbox.messages {
-				if why := o.owed(publisher, uint32(i+1), m, n); why != "" {
-					return fmt.Sprintf("%s lacks message %d of %s, %s: %+v", n, i+1, publisher, why, *at(&publisher.outbox.cursors, n.serial))
+				if why := o.deliveryOwed(publisher, m, n); why != "" {
+					return fmt.Sprintf("%s lacks message %d of %s, %s: %+v", n, i+1, publisher, why, *n.readers[0].cursor(publisher))
 				}
 			}
 		}
@@ -139,30 +253,16 @@ func (o *ordeal) owing() string {
 	return ""
 }
 
-// owed says why n should have got a message that it has not, or returns "".
-func (o *ordeal) owed(publisher *node, seq uint32, m *message, n *node) string {
-	if m.born < n.joined || m.reached(n) {
-		return ""
-	}
+// deliveryOwed says why a gap is not good enough for n, if it lacks a message, or returns "".
+func (o *ordeal) deliveryOwed(publisher *node, m *message, n *node) string {
 	// A newcomer has nothing from before its time to hand on, and nobody has what has expired.
-	everyoneHolds := !o.arrivals && !o.forgetful
-	rejected := o.picky > 0 && *at(&m.hops, n.serial) == stubbed
+	everyoneHolds := !o.arrivals && !o.oneShots && !o.shortHistory && !o.smallHistory && !o.memoryPressure
 	switch {
-	case rejected:
-		return ""
-	case everyoneHolds && publisher.state == running:
+	case m.born < n.joined || m.reached(n) || !everyoneHolds || o.validators && m.payload[0] != 0:
+	case publisher.state == running:
 		return "who is still there"
-	case everyoneHolds && m.confirmed && !o.crashes && !o.splits && !o.resets:
+	case m.outcome == topic.Confirmed && !o.crashes && !o.splits && !o.resets:
 		return "who left with a confirmation"
-	}
-	c := at(&publisher.outbox.cursors, n.serial)
-	if seq < c.next || c.next == 0 && (c.lost > 0 || o.forgetful) {
-		return ""
-	}
-	for _, p := range n.neighbors {
-		if m.reached(o.current[p]) {
-			return fmt.Sprintf("which its neighbour %s has, and was not told", o.current[p])
-		}
 	}
 	return ""
 }
@@ -175,14 +275,15 @@ func describe(m wire.Message) string {
 		return fmt.Sprintf("Data %s/%d %d-%d direct:%v stubs:%d %+v", string(b.Publisher), b.Epoch, b.First, b.Last(), b.Direct, b.Stubs, m)
 	case wire.Scout:
 		h := m.Header
-		return fmt.Sprintf("Scout %s/%d %d-%d start:%v expired:%v", string(h.Publisher), h.Epoch, h.First, h.Last(), m.Start, m.Expired)
+		m.Header = nil
+		return fmt.Sprintf("Scout %s/%d %d-%d %+v", string(h.Publisher), h.Epoch, h.First, h.Last(), m)
 	case wire.Shuffle, wire.ForwardJoin:
 		return strings.TrimPrefix(fmt.Sprintf("%T", m), "wire.")
 	case wire.Disconnect:
 		m.Contacts = nil
 		return fmt.Sprintf("Disconnect%+v", m)
 	}
-	return strings.ReplaceAll(fmt.Sprintf("%#v", m), "wire.", "")
+	return strings.NewReplacer("wire.", "", "Source:batch.Source", "").Replace(fmt.Sprintf("%#v", m))
 }
 
 func TestPromisesHoldUnderRandomFaults(t *testing.T) {

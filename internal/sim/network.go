@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"cmp"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -23,7 +25,7 @@ const (
 )
 
 // An end is one node's side of a stream. Frames arrive in the order that
-// overlay.Env describes, until the stream breaks; then none does.
+// topic.Env describes, until the stream breaks; then none does.
 type end struct {
 	node    *node
 	far     *end
@@ -31,7 +33,7 @@ type end struct {
 
 	state   endState
 	broken  bool // frames for this end are lost
-	held    bool // the overlay has sent since it last released the peer
+	inUse   bool // the topic has sent since it last released the peer
 	refused bool // an Offer waits for room
 	frames  int  // under way from here
 	queued  int  // bytes of data among them
@@ -39,6 +41,7 @@ type end struct {
 	openAt, controlAt, dataAt instant // when it may first send, and when the last frames arrive
 }
 
+// endState only moves forward.
 type endState uint8
 
 const (
@@ -95,15 +98,19 @@ func (n *node) streamTo(p peer.ID) *end {
 	return e
 }
 
-// send puts a frame on its way. Data waits its turn on the node's uplink.
+// send puts a frame on its way. Data waits its turn on the sender's uplink and the receiver's downlink.
 func (e *end) send(m wire.Message) {
 	n, w, size := e.node, e.node.w, frameSize(m)
 	w.traffic.bytes += int64(size)
-	n.uplinkFree = max(n.uplinkFree, w.now) + time.Duration(size)*time.Second/time.Duration(w.cfg.Bandwidth)
+	n.uplinkFree = max(n.uplinkFree, w.now) + transfer(size, cmp.Or(n.bandwidth, w.cfg.Bandwidth))
 	at := max(max(w.now, e.openAt)+e.latency, e.controlAt)
 	_, goodbye := m.(wire.Goodbye)
 	if _, data := m.(wire.Data); data {
 		at = max(at, n.uplinkFree+e.latency, e.dataAt)
+		if to := e.far.node; to.bandwidth > 0 {
+			to.downlinkFree = max(to.downlinkFree, w.now) + transfer(size, to.bandwidth)
+			at = max(at, to.downlinkFree+e.latency)
+		}
 		e.dataAt = at
 		e.queued += size
 	} else {
@@ -112,9 +119,13 @@ func (e *end) send(m wire.Message) {
 		}
 		e.controlAt = at
 	}
-	e.held = !goodbye
+	e.inUse = !goodbye
 	e.frames++
 	w.agenda.add(event{at: at, to: e.far, frame: m})
+}
+
+func transfer(bytes, perSecond int) time.Duration {
+	return time.Duration(bytes) * time.Second / time.Duration(perSecond)
 }
 
 // arrive handles a frame that has travelled to e.
@@ -143,17 +154,19 @@ func (e *end) arrive(m wire.Message) {
 		}
 	}
 	from.frames--
-	if _, goodbye := m.(wire.Goodbye); !goodbye {
-		n.Receive(n.w.time(), from.node.Contact, m)
-	} else if e.held {
-		n.Departed(n.w.time(), from.node.ID)
-	}
-	n.stepped()
+	n.step(func() {
+		if _, goodbye := m.(wire.Goodbye); !goodbye {
+			n.receive(from.node, m)
+		} else if e.inUse {
+			n.topic.Departed(from.node.ID)
+		}
+	})
 	if d, ok := m.(wire.Data); ok {
+		n.w.account.arrived(n, d)
 		n.w.tally.copies += int(d.Batch.Count) - d.Batch.Stubs
 		from.drained(frameSize(m))
 	}
-	if !e.held && !from.held && e.frames+from.frames == 0 {
+	if !e.inUse && !from.inUse && e.frames+from.frames == 0 {
 		e.detach()
 		from.detach()
 	}
@@ -162,18 +175,18 @@ func (e *end) arrive(m wire.Message) {
 func (e *end) drained(size int) {
 	if e.queued -= size; e.refused && e.queued <= queueLimit/2 && e.node.state == running {
 		e.refused = false
-		e.node.Tree.Resume(e.node.w.time(), e.far.node.ID)
-		e.node.stepped()
+		e.node.step(func() { e.node.topic.Resume(e.far.node.ID) })
 	}
 }
+
+var errBroken = errors.New("the stream broke")
 
 // fail tells e's node that the stream has failed.
 func (e *end) fail() {
 	e.broken, e.far.broken = true, true
 	if n := e.node; e.state == attached && n.state == running {
 		e.detach()
-		n.Failed(n.w.time(), e.far.node.ID)
-		n.stepped()
+		n.step(func() { n.topic.Failed(e.far.node.ID, errBroken) })
 	}
 }
 

@@ -8,9 +8,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hyparview"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/overlay"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/budget"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -19,9 +19,11 @@ const (
 	peerTimeout    = 10 * time.Second
 	maxMessageSize = 1 << 20
 	historyBytes   = 64 << 20
+	memoryLimit    = 256 << 20
 	patience       = 2 * time.Second
 )
 
+// nodeState changes once, from running to either of the others.
 type nodeState uint8
 
 const (
@@ -30,88 +32,176 @@ const (
 	silent            // its packets vanish
 )
 
+// traits are how one node differs from the library's defaults and the run's settings.
+type traits struct {
+	bandwidth int           // each way, in bytes per second; 0 for the run's uplink and any downlink
+	signing   time.Duration // the longest that a signature takes
+	judging   time.Duration // the longest that its validator takes for a message; 0 for no validator
+	dislikes  byte          // the bits of a payload's first byte that its validator rejects
+	excludes  []peer.ID     // its admission function refuses these
+	blocks    []peer.ID
+	connected bool // its host has connections to other members
+}
+
 // A node is one run of one peer's program. A restart makes a new node with the
-// same ID and address. It is the overlay's Env, in place of the root package.
+// same ID and address. It drives a topic.Topic, in place of package driver.
 type node struct {
-	*overlay.Overlay
 	wire.Contact
+	traits
 	w       *world
 	serial  int // its place in world.nodes
 	address int
 	joined  instant
 	state   nodeState
-	side    int  // of a partition
-	leaving bool // gracefully
-	picky   bool // its validator rejects some payloads
+	side    int // of a partition
 
-	ends       []*end
-	peers      []peer.ID // at the far side of each end
-	uplinkFree instant
-	neighbors  []peer.ID // by the Up and Down calls
-	wakeAt     instant   // of the earliest timer event on the agenda, or 0
-	outbox     *outbox   // nil until it publishes
+	topic   *topic.Topic
+	filter  topic.Filter
+	handle  *topic.Handle // the first, through which it publishes
+	readers []*reader     // the first reads everything at once
+	outbox  *outbox       // nil until it publishes
+	sealing bool
+	wakeAt  instant // of the earliest timer event on the agenda, or 0
+
+	limit   budget.Limit
+	others  budget.Usage // of its other topics
+	squeeze budget.Squeeze
+
+	ends                     []*end
+	peers                    []peer.ID // at the far side of each end
+	uplinkFree, downlinkFree instant
+	neighbors                []peer.ID // by its first reader's events
 }
 
 // start brings up a node at an address, and has it join through the contacts.
 func (w *world) start(address int, contacts ...*node) *node {
 	n := &node{
-		w: w, serial: len(w.nodes), address: address, joined: w.now, picky: w.rand.Float64() < w.picky,
+		w: w, serial: len(w.nodes), address: address, joined: w.now, limit: memoryLimit,
 		Contact: wire.Contact{ID: w.nameOf(address), Record: &wire.Record{Seq: uint64(len(w.nodes))}},
 	}
 	if old := w.current[n.ID]; old != nil {
 		n.side = old.side
 	}
-	n.Overlay = overlay.New(w.time(), hyparview.Config{
-		Self: n.ID, Active: w.cfg.Active, Passive: w.cfg.Passive, Timeout: peerTimeout,
-		Rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0)),
-	}, plumtree.Config{
-		Self: n.source(), MaxMessageSize: maxMessageSize, HistoryAge: w.cfg.History, HistoryBytes: historyBytes,
-		Patience: patience, Timeout: peerTimeout, Validate: n.picky,
-	}, n)
-	w.nodes, w.current[n.ID] = append(w.nodes, n), n
-	for _, c := range contacts {
-		n.Bootstrap(w.time(), wire.Contact{ID: c.ID})
+	cfg := topic.Config{
+		Self: n.source(), Active: w.cfg.Active, Passive: w.cfg.Passive, Rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0)),
+		MaxMessageSize: maxMessageSize, HistoryAge: w.cfg.History, HistoryBytes: historyBytes, Patience: patience, Timeout: peerTimeout,
 	}
-	n.stepped()
+	if w.vary != nil {
+		w.vary(n, &cfg)
+	}
+	cfg.Validate = n.judging > 0
+	n.filter = topic.Filter{
+		Self: n.ID, MaxMessageSize: cfg.MaxMessageSize,
+		Blocked:   func(p peer.ID) bool { return slices.Contains(n.blocks, p) },
+		Admission: func(p peer.ID) bool { return !slices.Contains(n.excludes, p) },
+	}
+	n.topic = topic.New(w.time(), cfg, n)
+	w.nodes, w.current[n.ID] = append(w.nodes, n), n
+	n.step(func() {
+		n.handle = n.topic.Open(0)
+		n.subscribe(n.handle, w.now, cfg.Replay)
+		for _, c := range contacts {
+			if n.filter.AdmitsBootstrap(c.ID) {
+				n.topic.Bootstrap(wire.Contact{ID: c.ID})
+			}
+		}
+	})
 	return n
 }
 
-func (n *node) source() batch.Source { return batch.Source{Publisher: n.ID, Epoch: uint64(n.serial)} }
+func (n *node) source() batch.Source {
+	return batch.Source{Publisher: n.ID, Epoch: uint64(n.serial) + 1}
+}
 
-// stepped follows every call into the overlay.
-func (n *node) stepped() {
-	w := n.w
-	if n.outbox != nil {
-		n.flush()
-	}
-	if n.Advance(w.time()) {
-		n.state, n.Overlay = stopped, nil
+func (w *world) publisherOf(s batch.Source) *node { return w.nodes[s.Epoch-1] }
+
+// step runs f as a step of a running node, and then whatever its application has waited for.
+func (n *node) step(f func()) {
+	if n.state != running {
 		return
 	}
-	if deadline := n.Deadline(); !deadline.IsZero() {
-		if at := max(deadline.Sub(origin), w.now); n.wakeAt == 0 || at < n.wakeAt {
+	n.topic.Begin(n.w.time())
+	f()
+	for busy := true; busy; {
+		n.topic.Finish()
+		n.balance()
+		busy = n.write()
+		for _, r := range n.readers {
+			busy = r.poll() || busy
+		}
+	}
+	if n.topic.Ended() {
+		n.state = stopped
+		n.w.account.left(n)
+	} else if deadline := n.topic.Deadline(); !deadline.IsZero() {
+		if at := max(deadline.Sub(origin), n.w.now); n.wakeAt == 0 || at < n.wakeAt {
 			n.wakeAt = at
-			w.at(at, n.wake)
+			n.w.at(at, n.wake)
 		}
 	}
 }
 
 func (n *node) wake() {
-	if n.state != running || n.wakeAt != n.w.now {
+	if n.wakeAt != n.w.now {
 		return
 	}
 	n.wakeAt = 0
-	n.Tick(n.w.time())
-	if n.stepped(); n.wakeAt == n.w.now {
+	if n.step(n.topic.Tick); n.wakeAt == n.w.now {
 		n.w.violated("%s is due again at once after a Tick", n)
+	}
+}
+
+// balance keeps the node within its memory limit, beside its other topics.
+func (n *node) balance() {
+	if n.topic.Ended() {
+		return
+	}
+	usage := n.topic.Usage()
+	total := func() int { return n.topic.Usage().Total + max(n.others.Pinned, min(n.others.Total, n.squeeze.Level)) }
+	squeeze, due := n.limit.Review(n.squeeze, usage.Total+n.others.Total)
+	if n.squeeze = squeeze; due {
+		n.squeeze.Level = n.limit.Level([]budget.Usage{usage, n.others}, 0)
+	}
+	if n.topic.SetMemory(n.squeeze.Level, n.limit.BuffersFull(usage.Buffered+n.others.Buffered)); due {
+		if total() > n.limit.Target() {
+			n.topic.Shed()
+		}
+		n.others.Total = total() - n.topic.Usage().Total
+		n.squeeze.Floor = total()
+		n.topic.Finish()
+	}
+}
+
+// receive passes a frame through the node's filter.
+func (n *node) receive(from *node, m wire.Message) {
+	switch m := m.(type) {
+	case wire.Membership:
+		if !n.filter.Admits(from.ID) {
+			n.topic.Exclude(from.ID)
+			if request, ok := m.(wire.Request); ok {
+				n.Send(from.Contact, wire.Disconnect{Link: request.Link, Reason: wire.Refused})
+				n.Release(from.ID)
+			}
+		} else if m = n.filter.Membership(m); m != nil {
+			n.topic.Receive(from.Contact, m)
+		}
+	case wire.Broadcast:
+		if m, header := n.filter.Broadcast(m); m != nil {
+			if header != nil && !n.topic.Stale(m) {
+				n.w.traffic.verified++
+			}
+			n.topic.Receive(from.Contact, m)
+		}
 	}
 }
 
 // crash ends the node with no goodbye.
 func (n *node) crash(silently bool) {
-	n.state, n.Overlay = stopped, nil
-	if silently {
+	n.w.account.lostWith(n)
+	if n.topic.Abort(); silently {
 		n.state = silent
+	} else {
+		n.state = stopped
 	}
 	for _, e := range n.ends {
 		if silently || muted(n, e.far.node) {
@@ -122,18 +212,28 @@ func (n *node) crash(silently bool) {
 	}
 }
 
-func (n *node) leave() {
-	n.leaving = true
-	n.Leave(n.w.time())
-	n.stepped()
-}
+func (n *node) leave() { n.step(n.topic.Shutdown) }
 
 func (n *node) String() string { return string(n.ID) }
 
+// The rest is the topic's Env.
+
 func (n *node) Self() wire.Contact { return n.Contact }
 
-// WantPeers finds nobody: the simulated hosts have no other connections.
-func (n *node) WantPeers() {}
+func (n *node) Unreported(uint64) {}
+
+// Scrub does nothing: a simulated frame is on the wire as soon as it is sent.
+func (n *node) Scrub(peer.ID) {}
+
+func (n *node) WantPeers() {
+	if n.connected {
+		n.w.after(0, func() {
+			if other := n.w.anyOf(n.w.nodes); n.filter.Admits(other.ID) {
+				n.step(func() { n.topic.Suggest(wire.Contact{ID: other.ID}) })
+			}
+		})
+	}
+}
 
 func (n *node) Send(to wire.Contact, m wire.Message) {
 	n.w.trace(n, to.ID, m)
@@ -155,37 +255,16 @@ func (n *node) Moving(p peer.ID) bool {
 }
 
 func (n *node) Release(p peer.ID) {
-	if e := n.endTo(p); e != nil && e.held {
+	if e := n.endTo(p); e != nil && e.inUse {
 		e.send(wire.Goodbye{})
 	}
 }
 
-func (n *node) Up(p peer.ID) {
-	if slices.Contains(n.neighbors, p) || len(n.neighbors) == n.w.cfg.Active {
-		n.w.violated("%s takes %s as a neighbour beside %q", n, string(p), n.neighbors)
-	}
-	n.neighbors = append(n.neighbors, p)
-	n.w.traffic.changes++
-}
-
-func (n *node) Down(p peer.ID, _ hyparview.Cause) {
-	i := slices.Index(n.neighbors, p)
-	if i < 0 {
-		n.w.violated("%s loses %s, which is no neighbour", n, string(p))
-		return
-	}
-	n.neighbors = slices.Delete(n.neighbors, i, i+1)
-	n.w.traffic.changes++
-}
-
-// Validate takes a moment, and rejects the payloads that are marked for it.
 func (n *node) Validate(j *plumtree.Job) {
-	n.w.after(n.w.upTo(5*time.Millisecond), func() {
-		if n.state == running {
-			n.Tree.Validated(n.w.time(), j, j.Batch.Strip(func(_ uint64, payload []byte) bool { return objectionable(payload) }))
-			n.stepped()
-		}
+	n.w.after(n.w.upTo(n.judging*time.Duration(j.Batch.Count)), func() {
+		valid := j.Batch.Strip(func(_ uint64, payload []byte) bool { return n.rejects(payload) })
+		n.step(func() { n.topic.Validated(j, valid) })
 	})
 }
 
-func objectionable(payload []byte) bool { return len(payload) > 0 && payload[0] != 0 }
+func (n *node) rejects(payload []byte) bool { return len(payload) > 0 && payload[0]&n.dislikes != 0 }

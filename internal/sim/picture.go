@@ -22,7 +22,7 @@ func (w *world) picture(publisher *node) Picture {
 	p := Picture{Root: place[publisher], Parent: make([]int, len(members))}
 	for i, n := range members {
 		p.Parent[i] = -1
-		parent := n.Tree.Parent(publisher.source())
+		parent := n.topic.Parent(publisher.source())
 		for _, id := range n.neighbors {
 			j, ok := place[w.current[id]]
 			if ok && id == parent {

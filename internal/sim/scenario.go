@@ -157,7 +157,7 @@ func (s *scenario) measure(bytes int64) {
 	}
 	for _, n := range members {
 		r.Neighbors += float64(len(n.neighbors))
-		r.Contacts += float64(n.View.Contacts())
+		r.Contacts += float64(n.topic.Contacts())
 	}
 	r.Neighbors /= float64(len(members))
 	r.Contacts /= float64(len(members))

@@ -1,5 +1,5 @@
-// Package sim runs swarms of the real overlay on a simulated network, in
-// virtual time. One seed replays one run exactly.
+// Package sim runs swarms of package topic on a simulated network, in virtual time.
+// It holds no protocol logic, and opens no socket. One seed replays one run exactly.
 //
 // The network has a latency for each pair of nodes, an uplink for each node,
 // streams that take time to open, crashes, restarts and partitions. It has no

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
 func run(t *testing.T, nodes int, edit func(*Config)) Result {
@@ -102,7 +102,7 @@ func TestFullHalvesMergeHoweverLongTheSplit(t *testing.T) {
 		w := stampede(t, 1, 27)
 		w.run(time.Minute)
 		// Nine fill each other's views, and none of them loses its bootstrap peer as a neighbour.
-		cut := slices.DeleteFunc(w.members()[1:], func(n *node) bool { return n.View.IsNeighbor(w.nodes[0].ID) })[:9]
+		cut := slices.DeleteFunc(w.members()[1:], func(n *node) bool { return slices.Contains(n.neighbors, w.nodes[0].ID) })[:9]
 		w.split(cut)
 		w.run(split)
 		if slices.ContainsFunc(cut, func(n *node) bool { return len(n.neighbors) < w.cfg.Active }) {
@@ -203,15 +203,17 @@ func TestPublisherIsHeardAtOnceAfterBeingForgotten(t *testing.T) {
 func TestBrokenPromiseEndsRunAndNamesSeed(t *testing.T) {
 	redeliver := func(first uint64) func(*node, *node) {
 		return func(publisher, n *node) {
-			n.Deliver(plumtree.Delivery{Batch: &batch.Batch{Header: batch.Header{Source: publisher.source(), First: first, Count: 1}}})
+			n.readers[0].hear(topic.Event{Kind: topic.Messages, Batch: &batch.Batch{Header: batch.Header{Source: publisher.source(), First: first, Count: 1}}})
 		}
 	}
 	for want, misbehave := range map[string]func(publisher, n *node){
 		"message 1 of n0, when 2 is next": redeliver(1),
 		"message 3 of n0, when 2 is next": redeliver(3),
-		"never published":                 func(publisher, n *node) { n.Lost(publisher.source(), 1) },
-		"as a neighbour beside":           func(publisher, n *node) { n.Up(publisher.ID) },
-		"not the other way round":         func(_, n *node) { n.state = silent },
+		"never published": func(publisher, n *node) {
+			n.readers[0].hear(topic.Event{Kind: topic.GapExpired, Source: publisher.source(), Count: 1})
+		},
+		"as a neighbour beside":   func(publisher, n *node) { n.readers[0].hear(topic.Event{Kind: topic.NeighborUp, Peer: publisher.ID}) },
+		"not the other way round": func(_, n *node) { n.state = silent },
 	} {
 		w := stampede(t, 42, 3)
 		w.nodes[0].publish(nil)

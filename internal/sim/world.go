@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -27,26 +29,30 @@ type world struct {
 	current    map[peer.ID]*node
 	names      strings.Builder
 	publishers []*node
-	picky      float64 // the share of nodes that reject some payloads
+	vary       func(*node, *topic.Config) // gives a new node its traits; may be nil
 
 	traffic traffic
 	tally   tally
-	// trace sees every message that an overlay sends.
+	account account
+	// trace sees every message that a node sends.
 	trace func(from *node, to peer.ID, m wire.Message)
 }
 
 // traffic is a running total over all nodes.
 type traffic struct {
-	bytes   int64
-	dials   int
-	changes int // of anyone's neighbours
+	bytes    int64
+	dials    int
+	verified int // signatures
+	changes  int // of anyone's neighbours
 }
 
 func newWorld(ctx context.Context, cfg Config) *world {
-	return &world{
+	w := &world{
 		ctx: ctx, cfg: cfg, rand: rand.New(rand.NewPCG(cfg.Seed, 0)), now: 1,
 		current: map[peer.ID]*node{}, trace: func(*node, peer.ID, wire.Message) {},
 	}
+	w.account.w = w
+	return w
 }
 
 // nameOf cuts IDs from one string. Comparing them is much of a large run's
@@ -97,7 +103,7 @@ func (w *world) run(d time.Duration) {
 
 // members returns the nodes that run and mean to stay.
 func (w *world) members() []*node {
-	return slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool { return n.state != running || n.leaving })
+	return slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool { return n.state != running || n.topic.Leaving() })
 }
 
 // anyOf returns a random node of the list.
@@ -105,6 +111,7 @@ func (w *world) anyOf(nodes []*node) *node { return nodes[w.rand.IntN(len(nodes)
 
 // split cuts the nodes off from the rest, until heal.
 func (w *world) split(nodes []*node) {
+	w.account.cutOffUntil = math.MaxInt64
 	for _, n := range nodes {
 		n.side = 1
 	}
@@ -117,6 +124,7 @@ func (w *world) split(nodes []*node) {
 }
 
 func (w *world) heal() {
+	w.account.cutOffUntil = min(w.account.cutOffUntil, w.now+keepAlive)
 	for _, n := range w.nodes {
 		n.side = 0
 	}
@@ -125,8 +133,8 @@ func (w *world) heal() {
 // unrest describes something about the views that cannot last, or returns "".
 func (w *world) unrest() string {
 	for _, n := range w.members() {
-		if n.View.Contacts() > w.cfg.Passive || !slices.Equal(n.View.Neighbors(), n.neighbors) {
-			w.violated("%s has the views %q and %q", n, n.View.Neighbors(), n.View.Passive())
+		if n.topic.Contacts() > w.cfg.Passive || len(n.topic.Neighbors()) != len(n.neighbors) {
+			w.violated("%s has %d contacts and the neighbours %q, and was told of %q", n, n.topic.Contacts(), n.topic.Neighbors(), n.neighbors)
 		}
 		for _, p := range n.neighbors {
 			if other := w.current[p]; other.state != running || !slices.Contains(other.neighbors, n.ID) {

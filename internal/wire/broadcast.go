@@ -81,6 +81,15 @@ type Confirm struct {
 // A Span is the seqs from First to Last, both included.
 type Span struct{ First, Last uint64 }
 
+// AddSpan appends a span that lies beyond the others, joining it to the last if they touch.
+func AddSpan(spans []Span, first, last uint64) []Span {
+	if n := len(spans); n > 0 && spans[n-1].Last+1 == first {
+		spans[n-1].Last = last
+		return spans
+	}
+	return append(spans, Span{First: first, Last: last})
+}
+
 // MaxSpans is the most spans in one Confirm.
 const MaxSpans = 2 * batch.MaxCount
 

@@ -1,5 +1,5 @@
 // Package wire defines the messages of the protocol as plain Go values, and
-// converts them to and from the frames of a stream.
+// converts them to and from the frames of a stream. It decides nothing, and does no IO.
 package wire
 
 import "time"
@@ -10,6 +10,12 @@ const MaxTopicLength = 255
 // A Message is the content of one frame: a [Membership] or [Broadcast] message
 // of a topic, or one of the stream's own.
 type Message interface{ message() }
+
+// Addressed is a message with its topic, which is empty for the stream's own.
+type Addressed struct {
+	Topic   string
+	Message Message
+}
 
 // Hello is the first message in each direction of a stream.
 type Hello struct {

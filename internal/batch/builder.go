@@ -1,0 +1,46 @@
+package batch
+
+import (
+	"bytes"
+	"sync"
+)
+
+// buffers keeps an idle publisher from holding one.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// A Builder gathers the payloads of one batch. The zero value is empty.
+type Builder struct {
+	body         *[]byte
+	count, bytes int
+}
+
+// Count is the number of payloads added.
+func (b *Builder) Count() int { return b.count }
+
+// Fits reports whether the batch has room for a payload of this size.
+func (b *Builder) Fits(size int) bool {
+	return b.count == 0 || b.count < MaxCount && b.bytes+size <= MaxBytes
+}
+
+// Add copies in a payload, which must fit.
+func (b *Builder) Add(payload []byte) {
+	if b.body == nil {
+		b.body = buffers.Get().(*[]byte)
+	}
+	*b.body = Item{Size: len(payload), Bytes: payload}.appendTo(*b.body)
+	b.count++
+	b.bytes += len(payload)
+}
+
+// Build returns the payloads as an unsigned batch, with the count and root of
+// its header filled in, and leaves the builder empty for reuse.
+func (b *Builder) Build(h Header) (*Batch, error) {
+	h.Count = uint32(b.count)
+	var body []byte
+	if b.body != nil {
+		body, *b.body = bytes.Clone(*b.body), (*b.body)[:0]
+		buffers.Put(b.body)
+	}
+	*b = Builder{}
+	return Parse(h, body)
+}

@@ -1,0 +1,125 @@
+package driver
+
+import (
+	"fmt"
+
+	"github.com/gammazero/deque"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
+)
+
+// The work that is too slow for a step runs here, on goroutines that last while there is any.
+
+const (
+	// maxValidators is how many publishers' messages one topic validates at once.
+	maxValidators = 64
+	// maxReceipts is how many receipts may be due, or wait for their message.
+	maxReceipts = 1 << 20
+)
+
+// Publish takes a message within a step, once the topic has said that there is Room. A
+// receipt, unless it is nil, is told the outcome within a step, and returns what to run outside.
+func (t *Topic) Publish(h *topic.Handle, payload []byte, direct bool, receipt func(topic.Outcome) func()) error {
+	var settled func(topic.Outcome)
+	if receipt != nil {
+		if t.receipts.promised >= maxReceipts { // Waiting would deadlock a receipt that publishes.
+			return fmt.Errorf("%d receipts have yet to run", t.receipts.promised)
+		}
+		t.receipts.promised++
+		settled = func(o topic.Outcome) { t.queueReceipt(receipt(o)) }
+	}
+	if h.Publish(payload, direct, settled); !t.signing {
+		t.signing = true
+		t.Tasks.Go(t.sign)
+	}
+	return nil
+}
+
+// sign seals the drafts one after another. It never waits for more messages.
+func (t *Topic) sign() {
+	t.Enter()
+	defer t.Exit()
+	for d := t.core.NextDraft(); d != nil; d = t.core.NextDraft() {
+		t.Exit()
+		b, err := d.Build()
+		if err == nil {
+			err = t.Signer.Sign(t.cfg.Name, &b.Header)
+		}
+		if err != nil {
+			fault.Log.Errorf("leaving topic %q: cannot sign: %v", t.cfg.Name, err)
+		}
+		switch t.Enter(); {
+		case t.core.Ended():
+		case err != nil: // No later seq could ever be delivered.
+			t.core.Shutdown()
+			t.core.Quit()
+		default:
+			t.core.Seal(b)
+		}
+	}
+	t.signing = false
+}
+
+// receipts run one at a time, in the order of their outcomes.
+type receipts struct {
+	due      []func()
+	promised int // those that have not returned
+	running  bool
+}
+
+func (t *Topic) queueReceipt(receipt func()) {
+	r := &t.receipts
+	if r.due = append(r.due, receipt); !r.running {
+		r.running = true
+		t.Tasks.Go(t.runReceipts)
+	}
+}
+
+func (t *Topic) runReceipts() {
+	for r, ran := &t.receipts, 0; ; {
+		t.mu.Lock()
+		due := r.due
+		r.due, r.running, r.promised = nil, len(due) > 0, r.promised-ran
+		t.mu.Unlock()
+		if ran = len(due); ran == 0 {
+			return
+		}
+		for _, receipt := range due {
+			receipt()
+		}
+	}
+}
+
+// The validator is given one job of each publisher at a time, which keeps each one's order.
+type validator struct {
+	jobs    deque.Deque[*plumtree.Job]
+	running int
+}
+
+func (t *Topic) queueJob(j *plumtree.Job) {
+	v := &t.validator
+	if v.jobs.PushBack(j); v.running < maxValidators {
+		v.running++
+		t.Tasks.Go(t.validate)
+	}
+}
+
+func (t *Topic) validate() {
+	for v := &t.validator; ; {
+		t.mu.Lock()
+		if v.jobs.Len() == 0 {
+			v.running--
+			t.mu.Unlock()
+			return
+		}
+		j := v.jobs.PopFront()
+		t.mu.Unlock()
+
+		valid := j.Batch.Strip(func(seq uint64, payload []byte) bool {
+			return t.ctx.Err() != nil || t.cfg.Validator(t.ctx, &j.Batch.Header, j.Via, seq, payload) != nil
+		})
+		t.Step(func() { t.core.Validated(j, valid) })
+	}
+}

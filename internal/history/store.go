@@ -1,0 +1,173 @@
+// Package history holds a topic's batches by source, within an age and a size,
+// and counts each once, whoever else refers to it.
+//
+// It has no IO, lock, goroutine or clock, and knows of no neighbour. Times are
+// counted from an origin of the caller's choice.
+package history
+
+import (
+	"time"
+
+	"github.com/gammazero/deque"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+)
+
+// An Entry is a batch that the Store counts. It only moves forward through these states:
+//
+//	pinned     in its Log, and not to be evicted: one of ours that is unconfirmed
+//	evictable  in its Log, and in the Store's queue
+//	lent       in no Log, but a subscription has yet to read it
+//	free       its Batch is nil
+type Entry struct {
+	Batch  *batch.Batch
+	Via    peer.ID
+	Born   time.Duration // when it was published, erring late
+	Stored time.Duration // when its age in the history began
+	Unread int           // readers that its publisher waits for
+
+	log       *Log  // nil once lent or free
+	offset    int64 // the cost of its Log's earlier batches
+	borrowers int
+}
+
+// Log returns the log that has the entry, or nil.
+func (e *Entry) Log() *Log { return e.log }
+
+// A Store is the history of one topic. The zero value is empty.
+type Store struct {
+	// The queue is ordered by Stored, and each Log's entries are in it in their own
+	// order. So its front is also the first of its Log.
+	queue   deque.Deque[*Entry]
+	dropped int // entries that left their Logs out of turn, since the queue was last swept
+
+	logged, pinned, lent int // bytes; pinned is a part of logged
+}
+
+// Logged returns the bytes in all logs.
+func (s *Store) Logged() int { return s.logged }
+
+// Pinned returns how many of those cannot be evicted.
+func (s *Store) Pinned() int { return s.pinned }
+
+// Bytes returns all that is held: the logs, and what subscriptions alone still refer to.
+func (s *Store) Bytes() int { return s.logged + s.lent }
+
+// Len returns the length of the eviction queue.
+func (s *Store) Len() int { return s.queue.Len() }
+
+// Append adds the next batch of a log, pinned. Unpin makes it evictable.
+func (s *Store) Append(l *Log, b *batch.Batch, via peer.ID, born, now time.Duration) *Entry {
+	e := &Entry{Batch: b, Via: via, Born: born, Stored: now, log: l}
+	if n := len(l.entries); n > 0 {
+		previous := l.entries[n-1]
+		e.Born = max(born, previous.Born)
+		e.offset = previous.offset + int64(previous.Batch.Cost())
+	}
+	l.entries = append(l.entries, e)
+	l.pinned++
+	s.logged += b.Cost()
+	s.pinned += b.Cost()
+	return e
+}
+
+// Unpin starts the age of a log's batches that end by seq, and returns their cost.
+func (s *Store) Unpin(l *Log, seq uint64, now time.Duration) (bytes int) {
+	for _, e := range l.Pinned() {
+		if e.Batch.Last() > seq {
+			break
+		}
+		e.Stored = now
+		s.queue.PushBack(e)
+		l.pinned--
+		bytes += e.Batch.Cost()
+	}
+	s.pinned -= bytes
+	return bytes
+}
+
+// Drop evicts a log's batches that end by seq, pinned or not. Their places in the
+// queue stay, empty, until they are half of it.
+func (s *Store) Drop(l *Log, seq uint64) {
+	for len(l.entries) > 0 && l.entries[0].Batch.Last() <= seq {
+		if l.pinned == len(l.entries) {
+			l.pinned--
+			s.pinned -= l.entries[0].Batch.Cost()
+		} else {
+			s.dropped++
+		}
+		s.evictFirst(l)
+	}
+	if s.dropped > s.queue.Len()/2 {
+		s.dropped = 0
+		for range s.queue.Len() {
+			if e := s.queue.PopFront(); e.log != nil {
+				s.queue.PushBack(e)
+			}
+		}
+	}
+}
+
+func (s *Store) evictFirst(l *Log) {
+	e := l.entries[0]
+	if l.entries[0], l.entries = nil, l.entries[1:]; len(l.entries) == 0 {
+		l.entries = nil
+	}
+	e.log = nil
+	s.logged -= e.Batch.Cost()
+	s.lent += e.Batch.Cost()
+	s.freeIfUnused(e)
+}
+
+func (s *Store) freeIfUnused(e *Entry) {
+	if e.log == nil && e.borrowers == 0 {
+		s.lent -= e.Batch.Cost()
+		e.Batch = nil
+	}
+}
+
+// Oldest returns when the next entry to be evicted was stored.
+func (s *Store) Oldest() (stored time.Duration, ok bool) {
+	if s.queue.Len() == 0 {
+		return 0, false
+	}
+	return s.queue.Front().Stored, true
+}
+
+// EvictOldest needs Len to be above zero.
+func (s *Store) EvictOldest() {
+	if e := s.queue.PopFront(); e.log != nil {
+		s.evictFirst(e.log)
+	}
+}
+
+// Expire evicts what was stored by the given time.
+func (s *Store) Expire(by time.Duration) {
+	for s.queue.Len() > 0 && s.queue.Front().Stored <= by {
+		s.EvictOldest()
+	}
+}
+
+// Trim evicts until the logs fit a size. It keeps the newest batch whatever it
+// costs, so that a history the size of one message can pass that message on.
+func (s *Store) Trim(size int) {
+	for s.logged > size && s.queue.Len() > 1 {
+		s.EvictOldest()
+	}
+}
+
+// Lend counts a batch that belongs in no log, as borrowed once.
+func (s *Store) Lend(b *batch.Batch, via peer.ID) *Entry {
+	s.lent += b.Cost()
+	return &Entry{Batch: b, Via: via, borrowers: 1}
+}
+
+// Borrow keeps an entry's batch, even beyond its eviction, until Return.
+func (s *Store) Borrow(e *Entry) { e.borrowers++ }
+
+// Return undoes Borrow or Lend.
+func (s *Store) Return(e *Entry) {
+	e.borrowers--
+	s.freeIfUnused(e)
+}

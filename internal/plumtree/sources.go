@@ -1,0 +1,125 @@
+package plumtree
+
+import (
+	"container/list"
+	"slices"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
+)
+
+const (
+	// MaxSources is how many publishers' watermarks a topic keeps. Beyond it the longest idle is forgotten.
+	MaxSources = 16384
+	// MaxUnverified is how many sources one neighbour may make us remember on its word alone.
+	MaxUnverified = 4096
+	// watermarkLife is how long an idle source's watermark outlives its payloads.
+	watermarkLife = 10 * time.Minute
+)
+
+// sources is the table of a topic's publishers. Only byID is a map, and nothing
+// iterates over it: the order of effects must not depend on a map's.
+type sources struct {
+	own        *source
+	byID       map[batch.Source]*source
+	byActivity list.List // the verified sources of others, longest idle first
+	bookmarks  bookmarks
+	// horizon is the time since which we want messages. It starts at our join, less
+	// any replay, and moves past each source that we forget.
+	horizon instant
+}
+
+func newSource(id batch.Source) *source {
+	return &source{id: id, log: history.Log{Source: id}, intake: intake{waitingSince: never}}
+}
+
+func (t *sources) init(self batch.Source, horizon instant) {
+	t.own, t.horizon = newSource(self), horizon
+	t.own.phase, t.own.first = started, 1
+	t.byID = map[batch.Source]*source{self: t.own}
+}
+
+// named returns the source that l names without proof, or nil if it has named too many.
+func (t *sources) named(id batch.Source, l *link) *source {
+	s := t.byID[id]
+	if s == nil && l.unverified < MaxUnverified {
+		s = newSource(id)
+		s.received = t.bookmarks.reached(id)
+		s.delivered, t.byID[id] = s.received, s
+		s.chargeTo(l)
+	}
+	return s
+}
+
+// chargeTo makes l, which may be nil, the sponsor of s.
+func (s *source) chargeTo(l *link) {
+	if s.sponsor != nil {
+		s.sponsor.unverified--
+	}
+	if s.sponsor = l; l != nil {
+		l.unverified++
+	}
+}
+
+// verified notes a header whose signature holds, and returns its source.
+func (t *sources) verified(h *batch.Header, now instant) *source {
+	s := t.byID[h.Source]
+	if s == nil {
+		s = newSource(h.Source)
+		t.byID[h.Source] = s
+	}
+	if s == t.own || s.top != nil && h.Last() <= s.top.Last() {
+		return s
+	}
+	header := *h // a copy, since a header inside a batch would keep its body alive
+	s.top, s.topAt = &header, now
+	if s.phase == unverified {
+		s.chargeTo(nil)
+		s.phase, s.recency = verified, t.byActivity.PushBack(s)
+		t.bookmarks.resume(s)
+	}
+	t.touch(s, now)
+	return s
+}
+
+func (t *sources) touch(s *source, now instant) {
+	s.activeAt = now
+	t.byActivity.MoveToBack(s.recency)
+}
+
+func (t *sources) longestIdle() *source {
+	if el := t.byActivity.Front(); el != nil {
+		return el.Value.(*source)
+	}
+	return nil
+}
+
+// activeSince returns our own source and the verified ones that were active since
+// a time, longest idle first. Its cost does not depend on how many others there are.
+func (t *sources) activeSince(since instant) []*source {
+	found := []*source{t.own}
+	for el := t.byActivity.Back(); el != nil && el.Value.(*source).activeAt >= since; el = el.Prev() {
+		found = append(found, el.Value.(*source))
+	}
+	slices.Reverse(found)
+	return found
+}
+
+// remove takes s out of the table, and out of its links' lists once they are half forgotten.
+func (t *sources) remove(s *source) {
+	delete(t.byID, s.id)
+	if s.recency != nil {
+		t.byActivity.Remove(s.recency)
+	}
+	s.chargeTo(nil)
+	edges := s.edges
+	*s = source{id: s.id, phase: forgotten}
+	for _, e := range edges {
+		if l := e.link; l != nil {
+			if l.forgotten++; l.forgotten > len(l.sources)/2 {
+				l.sources, l.forgotten = slices.Clone(slices.DeleteFunc(l.sources, isForgotten)), 0
+			}
+		}
+	}
+}

@@ -1,0 +1,354 @@
+package plumtree
+
+import (
+	"slices"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// upstream is the half of the trees that feeds us. A batch passes through it as:
+//
+//	onData -> early -> takeNext -> in line for the validator -> accept
+type upstream struct {
+	*tables
+	down   *downstream
+	report *reporter
+
+	buffer   buffer
+	repairs  worklist // the sources that wait for something
+	counters Counters
+}
+
+// intake is upstream's half of a source.
+type intake struct {
+	early  []*Job // beyond received, or incomplete; ordered by seq
+	line   line   // between delivered and received
+	parent *link  // the feeder that last brought something new
+
+	waitingSince instant // when we learned that received should move; never while it need not
+	askedAt      instant // our last Graft
+	stuckAt      uint64  // the seq for which we last said that we are stuck
+	mayWarnAt    instant
+}
+
+// inflow is upstream's half of a link.
+type inflow struct {
+	dataAt instant // when it last sent a batch
+	quota  quota
+	direct directInbox
+}
+
+// supply is whether a neighbour sends us a source.
+//
+//	supply    | Graft | Prune     | we drop a batch of its | we want more than we asked for
+//	lazy      | eager | -         | discarded              | discarded
+//	eager     | -     | lazy      | discarded, by a Prune  | outdated
+//	discarded | eager | -         | discarded              | discarded
+//	outdated  | eager | discarded | discarded, by a Prune  | outdated
+//
+// From the last two, a Graft asks for everything to be sent again.
+type supply uint8
+
+const (
+	lazy supply = iota
+	eager
+	discarded
+	outdated
+)
+
+// attempt is how a neighbour has done with the present hole while the buffer had no
+// room. It only moves forward, and starts again when received moves.
+type attempt uint8
+
+const (
+	untried   attempt = iota
+	fellShort         // its best batch left some of the hole open, and we dropped it
+	lastTry           // we have asked it again, after the others had their time
+)
+
+// supplier is upstream's half of an edge.
+type supplier struct {
+	low     uint64 // it has nothing more for us below this
+	floor   uint64 // the Low of its last Have
+	supply  supply
+	attempt attempt
+	stuck   bool  // it says that it cannot get past its watermark
+	wins    uint8 // how often running it has beaten the parent
+}
+
+func (e *supplier) feeds() bool       { return e.supply == eager || e.supply == outdated }
+func (e *supplier) needsResend() bool { return e.supply == discarded || e.supply == outdated }
+
+func (e *supplier) invalidate() {
+	if e.feeds() {
+		e.supply = outdated
+	} else {
+		e.supply = discarded
+	}
+}
+
+func (u *upstream) graft(s *source, l *link) {
+	e := s.edge(l)
+	if e.supply == eager {
+		return
+	}
+	u.report.flushHorizon() // It decides where the answer begins.
+	u.env.Send(l.peer, wire.Graft{Source: s.id, Watermark: s.received, Resend: e.needsResend()})
+	e.supply, e.wins, s.askedAt = eager, 0, u.now
+	u.report.grafted(s, l)
+}
+
+func (u *upstream) prune(s *source, l *link) {
+	e := s.edge(l)
+	if e.feeds() {
+		u.env.Send(l.peer, wire.Prune{Source: s.id})
+	}
+	if e.needsResend() {
+		e.supply = discarded
+	} else {
+		e.supply = lazy
+	}
+	if s.parent == l {
+		s.parent = nil
+	}
+}
+
+// witness notes a verified header, and returns its source.
+func (u *upstream) witness(h *batch.Header) *source {
+	s := u.sources.verified(h, u.now)
+	if u.sources.byActivity.Len() > MaxSources {
+		u.forget(u.sources.longestIdle())
+	}
+	return s
+}
+
+func (u *upstream) onData(l *link, m wire.Data) {
+	b := m.Batch
+	payloads := uint64(b.Count) - uint64(b.Stubs)
+	u.counters.Copies += payloads
+	l.dataAt = u.now
+	if b.Direct {
+		u.onDirect(l, b)
+		return
+	}
+	s := u.witness(&b.Header)
+	if s == u.sources.own {
+		u.counters.Duplicates += payloads
+		return
+	}
+	e := s.edge(l)
+	e.stuck = e.stuck && b.Last() <= e.has
+	e.noteWatermark(b.Last())
+	born := u.now - m.Age
+	u.noteStart(s, m.Start, &b.Header, born)
+	firstSight := m.Scouted && s.sight(&b.Header)
+
+	if m.Skipped && !e.needsResend() { // This holds even if we have no room for b.
+		e.low = max(e.low, b.First)
+	}
+	limit := u.cfg.MaxMessageSize
+	switch twin := s.twin(b); {
+	case twin != nil && twin.Batch.Lacks(limit):
+		u.counters.Duplicates += payloads
+		if fuller := twin.Batch.Merge(b).Within(limit); fuller.Stubs < twin.Batch.Stubs {
+			u.keep(&Job{Batch: fuller, Via: twin.Via, source: s, link: l, born: twin.born, arrived: twin.arrived})
+		}
+	case b.First <= s.received || twin != nil:
+		u.counters.Duplicates += payloads
+		// Pruning on every duplicate could cut us off.
+		if e.feeds() && s.parent != nil && s.parent != l && !m.Repair && !m.Scouted {
+			u.prune(s, l)
+		}
+	case u.keep(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: u.now}):
+		if m.Repair {
+			u.counters.Repairs += payloads
+		}
+		if e.feeds() && !b.Lacks(limit) {
+			s.parent = l
+		}
+	}
+	if !e.needsResend() && b.First <= max(e.low, s.received+1) {
+		e.low = max(e.low, b.Last()+1)
+	}
+	u.advance(s)
+	if firstSight {
+		u.adopt(s, l)
+		u.down.spread(s, &b.Header)
+	}
+	u.repair(s)
+}
+
+// keep buffers a job, and reports whether its link had room for it.
+func (u *upstream) keep(j *Job) bool {
+	if u.buffer.hasRoomFor(j) {
+		u.buffer.insert(j)
+		return true
+	}
+	// With no room, we cannot keep a batch that falls short while we ask around for
+	// a better one. We drop it, and take it when we have had to ask for it again.
+	s, l := j.source, j.link
+	e := s.edge(l)
+	short := !e.needsResend() && u.fallsShort(s, e, j.Batch)
+	if short && e.attempt == lastTry && (!u.cfg.Validate || u.buffer.hasRoomInLine(l)) {
+		u.buffer.insert(j)
+		u.takeNext(s)
+		return false
+	}
+	if short {
+		e.attempt = max(e.attempt, fellShort)
+	}
+	e.invalidate()
+	u.prune(s, l)
+	return false
+}
+
+// fallsShort reports whether b is the best that its sender has for the hole of s, and leaves some of it open.
+func (u *upstream) fallsShort(s *source, e *edge, b *batch.Batch) bool {
+	if s.indexEarly(b.First) > 0 {
+		return false
+	}
+	if b.First == s.received+1 {
+		return b.Lacks(u.cfg.MaxMessageSize)
+	}
+	return b.First <= e.low
+}
+
+// advance takes in the batches that no longer wait for anything.
+func (u *upstream) advance(s *source) {
+	for len(s.early) > 0 {
+		j := s.early[0]
+		switch {
+		case j.Batch.First <= s.received: // The publisher signed overlapping batches.
+			s.early = dropFirst(s.early)
+			u.buffer.release(j)
+		case j.Batch.First == s.received+1 && !j.Batch.Lacks(u.cfg.MaxMessageSize):
+			u.takeNext(s)
+		default:
+			return
+		}
+	}
+}
+
+// takeNext moves received past the first early batch, giving up on what is missing before or in it.
+func (u *upstream) takeNext(s *source) {
+	j := s.early[0]
+	s.early = dropFirst(s.early)
+	if s.phase != started && j.born < u.sources.horizon {
+		// It is from before our time, or a replay of a source that we have forgotten.
+		u.buffer.release(j)
+		s.beginAt(j.Batch.Last()+1, u.sources.horizon)
+		s.start()
+		return
+	}
+	if s.first == 0 {
+		s.beginAt(j.Batch.First, j.born)
+	}
+	j.lost = j.Batch.First - 1 - s.received
+	u.receive(s, j, j.Batch.Last())
+}
+
+// receive moves the received watermark, and puts the job that did so on its way to the readers.
+func (u *upstream) receive(s *source, j *Job, last uint64) {
+	s.start()
+	s.received, s.waitingSince = last, never
+	for i := range s.edges {
+		s.edges[i].attempt = untried
+	}
+	if len(s.line.jobs) == 0 && (!u.cfg.Validate || j.Batch == nil) {
+		u.accept(s, j)
+	} else {
+		u.buffer.enqueue(&s.line, j)
+	}
+}
+
+// Validated returns a job, with its batch stripped of the rejected payloads.
+func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch) {
+	t.setTime(now)
+	j.Batch = b
+	switch u, s := &t.up, j.source; {
+	case s == nil:
+		u.directValidated(j)
+	case s.phase == forgotten:
+		u.buffer.release(j)
+	default:
+		for _, done := range u.buffer.dequeue(&s.line) {
+			u.accept(s, done)
+		}
+		u.repair(s)
+	}
+}
+
+// accept moves the delivered watermark past a job: it is stored, delivered, relayed and confirmed.
+func (u *upstream) accept(s *source, j *Job) {
+	u.buffer.release(j)
+	if j.lost > 0 {
+		u.env.Lost(s.id, j.lost)
+	}
+	s.last = j.end
+	if b := j.Batch; b != nil {
+		u.store(s, b, j.Via, j.born)
+		u.history.Unpin(&s.log, b.Last(), u.now)
+		if s.last = s.top; s.top.First != b.First || s.top.Count != b.Count {
+			s.last = new(b.Header)
+		}
+	}
+	s.delivered, s.deliveredAt = s.last.Last(), u.now
+	u.sources.touch(s, u.now)
+	u.down.feedAll(s)
+	u.report.changed(s)
+	u.trim()
+}
+
+// trim makes the history give way to the buffer.
+func (u *upstream) trim() { u.history.Trim(u.capacity - u.buffer.bytes) }
+
+// linkDown looks elsewhere for what a closed link supplied of its sources.
+func (u *upstream) linkDown(l *link, sources []*source) {
+	u.buffer.abandon(&l.direct.line)
+	// A new link has a new quota, so what old ones buffered must not pile up.
+	if u.buffer.bytes > u.allowance() {
+		for _, s := range slices.Concat(sources, u.repairs.sources) {
+			u.dropOrphans(s)
+		}
+	}
+	for _, s := range sources {
+		if s.parent == l {
+			s.parent = nil
+		}
+		if s.sponsor == l {
+			u.findSponsor(s)
+		}
+		u.repair(s)
+	}
+}
+
+// dropOrphans discards the early batches of s that closed links brought, and
+// has the other neighbours asked for them anew.
+func (u *upstream) dropOrphans(s *source) {
+	s.early = slices.DeleteFunc(s.early, func(j *Job) bool {
+		if j.link.phase != closed {
+			return false
+		}
+		u.buffer.release(j)
+		for i := range s.edges {
+			if e := &s.edges[i]; e.claim >= j.Batch.First {
+				e.low = 0
+				e.invalidate()
+			}
+		}
+		return true
+	})
+}
+
+// findSponsor charges an unverified source to another neighbour that has named it, or removes it.
+func (u *upstream) findSponsor(s *source) {
+	for l := range u.links.all {
+		if s.edge(l).claim > 0 && l.unverified < MaxUnverified {
+			s.chargeTo(l)
+			return
+		}
+	}
+	u.sources.remove(s)
+}

@@ -1,0 +1,120 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// The account holds the module to its promises. It knows only what applications and
+// the network can see, and nothing of a node's state:
+//
+//   - Each subscription is told of every message published since its Join, by delivery or
+//     in a gap, unless no member that is left has heard of it.
+//   - A confirmed message does not vanish while a member stays, unless a node that had it
+//     crashed, or left while it was cut off.
+type account struct {
+	w *world
+	// cutOffUntil is when the last failure of the network has surely been noticed and repaired.
+	cutOffUntil instant
+}
+
+// fate is what the account knows of a message.
+type fate struct {
+	holders []*node // the first few others that the payload has arrived at
+	doomed  bool    // one of them, or the publisher, went without a chance to hand it on
+}
+
+// maxHolders keeps a large run cheap. A message that has got so far no longer depends on any one node.
+const maxHolders = 32
+
+// arrived notes the payloads that the network has brought a node.
+func (a *account) arrived(n *node, d wire.Data) {
+	publisher := a.w.publisherOf(d.Batch.Source)
+	if d.Batch.Direct || n == publisher {
+		return
+	}
+	for seq, item := range d.Batch.All() {
+		if m := publisher.outbox.messages[seq-1]; !item.Stub && len(m.holders) < maxHolders && !slices.Contains(m.holders, n) {
+			m.holders = append(m.holders, n)
+		}
+	}
+}
+
+// settled notes the receipt of the last of a publisher's messages.
+func (a *account) settled(publisher *node, messages []*message, outcome topic.Outcome) {
+	m := messages[len(messages)-1]
+	if m.outcome != 0 {
+		a.w.violated("%s has two receipts for message %d", publisher, len(messages))
+	}
+	if m.outcome = outcome; outcome == topic.Confirmed && len(m.holders) == 0 {
+		a.w.violated("%s has a confirmation for a message that nobody got", publisher)
+	}
+}
+
+// lostWith notes that a node goes without handing anything on.
+func (a *account) lostWith(n *node) {
+	for _, publisher := range a.w.publishers {
+		for _, m := range publisher.outbox.messages {
+			m.doomed = m.doomed || publisher == n || slices.Contains(m.holders, n)
+		}
+	}
+}
+
+// left notes the end of a graceful leave.
+func (a *account) left(n *node) {
+	if a.w.now < a.cutOffUntil {
+		a.lostWith(n)
+	}
+}
+
+// debt describes a promise that is not kept yet, or returns "". The faults must have ended.
+func (a *account) debt() string {
+	members := a.w.members()
+	for _, publisher := range a.w.publishers {
+		known := a.known(publisher, members)
+		for _, n := range members {
+			for _, r := range n.readers {
+				if seq := r.untold(publisher, known); seq > 0 && !r.queue.Finished() && !r.dropped {
+					return fmt.Sprintf("%s, reading since %v, is told nothing of message %d of %s/%d: %+v", n, r.joined, seq, publisher, publisher.source().Epoch, *r.cursor(publisher))
+				}
+			}
+		}
+	}
+	return ""
+}
+
+// known returns how many of a publisher's messages the members must know to exist.
+func (a *account) known(publisher *node, members []*node) (count int) {
+	messages := publisher.outbox.messages
+	if slices.Contains(members, publisher) {
+		return len(messages)
+	}
+	for _, n := range members {
+		c := n.readers[0].cursor(publisher)
+		count = max(count, int(c.next)-1, int(c.lost))
+	}
+	for i, m := range messages {
+		if m.outcome == topic.Confirmed && !m.doomed {
+			count = max(count, i+1)
+		}
+	}
+	return count
+}
+
+// untold returns the seq of a message that the reader is owed word of, among the first count, or 0.
+func (r *reader) untold(publisher *node, count int) int {
+	first := 1 + slices.IndexFunc(publisher.outbox.messages[:count], func(m *message) bool { return m.born > r.joined })
+	switch c := r.cursor(publisher); {
+	case first == 0:
+	case c.next == 0 && int(c.lost) <= count-first:
+		return first + int(c.lost)
+	case c.next > 0 && int(c.first) > first:
+		return first
+	case c.next > 0 && int(c.next) <= count:
+		return int(c.next)
+	}
+	return 0
+}

@@ -1,0 +1,152 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
+)
+
+// A reader is an application's loop over one subscription. It checks the order of
+// what it is told, and keeps the figures that the account needs.
+type reader struct {
+	node   *node
+	handle *topic.Handle
+	queue  *topic.Subscription
+	joined instant       // it is owed what was published since
+	replay time.Duration // and may get this much more
+
+	delay   time.Duration // it takes for each event
+	busy    bool          // with one, or for good
+	dropped bool          // the application has lost its last reference
+
+	cursors []cursor // by the publisher's outbox index
+	directs map[*node]uint64
+}
+
+// A cursor is how far a reader has been told of one publisher's messages.
+type cursor struct {
+	first, next uint32 // zero before the first delivery
+	lost        uint32 // the gaps before the first delivery
+}
+
+func (n *node) subscribe(h *topic.Handle, joined instant, replay time.Duration) *reader {
+	r := &reader{node: n, handle: h, joined: joined, replay: replay}
+	r.queue = h.Subscribe(r)
+	n.readers = append(n.readers, r)
+	return r
+}
+
+func (r *reader) Wake()      {}
+func (r *reader) Gone() bool { return r.dropped }
+
+// poll reads within a step, and reports whether it took anything.
+func (r *reader) poll() (took bool) {
+	for ; !r.busy && r.queue.Ready(); took = true {
+		if r.hear(r.queue.Take()); r.delay > 0 {
+			r.pause(r.delay)
+		}
+	}
+	return took
+}
+
+func (r *reader) pause(d time.Duration) {
+	r.busy = true
+	r.node.w.after(d, func() { r.node.step(func() { r.busy = r.dropped }) })
+}
+
+func (r *reader) isFirst() bool { return r == r.node.readers[0] }
+
+func (r *reader) hear(e topic.Event) {
+	switch {
+	case e.Kind == topic.Messages && e.Batch.Direct:
+		r.hearDirect(e)
+	case e.Kind == topic.Messages:
+		publisher := r.node.w.publisherOf(e.Batch.Source)
+		r.place(publisher, e.Batch.First)
+		topic.Unpack(e.Batch, func(seq uint64, _ []byte) { r.hearMessage(publisher, seq, e) }, r.hearGap)
+	case e.Kind.IsGap():
+		r.hearGap(e)
+	case r.isFirst():
+		r.hearNeighbor(e)
+	}
+}
+
+func (r *reader) cursor(publisher *node) *cursor { return at(&r.cursors, publisher.outbox.index) }
+
+// place checks that seq is the publisher's next, and fixes where the reader began.
+func (r *reader) place(publisher *node, seq uint64) {
+	c := r.cursor(publisher)
+	if c.next == 0 && uint64(c.lost) < seq {
+		c.first, c.next = uint32(seq)-c.lost, uint32(seq)
+	} else if uint64(c.next) != seq {
+		r.node.w.violated("%s gets message %d of %s, when %d is next", r.node, seq, publisher, max(c.next, c.lost+1))
+	}
+}
+
+func (r *reader) hearMessage(publisher *node, seq uint64, e topic.Event) {
+	n, w := r.node, r.node.w
+	if w.err != nil {
+		return
+	}
+	r.cursor(publisher).next++
+	m := publisher.outbox.messages[seq-1]
+	if n != publisher && (n.judging > 0 && n.rejects(m.payload) || len(m.payload) > n.filter.MaxMessageSize) {
+		w.violated("%s gets message %d of %s, which it should refuse", n, seq, publisher)
+	}
+	if r.isFirst() {
+		hops := uint8(1)
+		if n != publisher {
+			hops = min(*at(&m.hops, w.current[e.Peer].serial), 254) + 1
+			w.tally.note(n, m, int(hops)-1)
+		}
+		*at(&m.hops, n.serial) = hops
+	}
+}
+
+func (r *reader) hearGap(e topic.Event) {
+	w := r.node.w
+	if e.Source.Epoch == 0 { // of direct messages, which nobody is owed
+		return
+	}
+	publisher := w.publisherOf(e.Source)
+	c := r.cursor(publisher)
+	if c.next == 0 {
+		c.lost += uint32(e.Count)
+	} else {
+		c.next += uint32(e.Count)
+	}
+	if e.Count == 0 || int(max(c.lost+1, c.next)) > len(publisher.outbox.messages)+1 {
+		w.violated("%s is told of a gap of %d in messages that %s never published", r.node, e.Count, publisher)
+	}
+	if r.isFirst() && e.Kind != topic.GapRejected {
+		w.tally.gaps += int(e.Count)
+	}
+}
+
+func (r *reader) hearDirect(e topic.Event) {
+	b, publisher := e.Batch, r.node.w.publisherOf(batch.Source{Epoch: e.Batch.Epoch})
+	if b.First <= r.directs[publisher] || e.Peer != b.Publisher {
+		r.node.w.violated("%s gets direct message %d of %s again, or from afar", r.node, b.First, publisher)
+	}
+	if r.directs == nil {
+		r.directs = map[*node]uint64{}
+	}
+	r.directs[publisher] = b.Last()
+}
+
+func (r *reader) hearNeighbor(e topic.Event) {
+	n := r.node
+	switch i := slices.Index(n.neighbors, e.Peer); {
+	case e.Kind == topic.NeighborUp && (i >= 0 || len(n.neighbors) == n.w.cfg.Active):
+		n.w.violated("%s takes %s as a neighbour beside %q", n, string(e.Peer), n.neighbors)
+	case e.Kind == topic.NeighborUp:
+		n.neighbors = append(n.neighbors, e.Peer)
+	case i < 0:
+		n.w.violated("%s loses %s, which is no neighbour", n, string(e.Peer))
+	default:
+		n.neighbors = slices.Delete(n.neighbors, i, i+1)
+	}
+	n.w.traffic.changes++
+}

@@ -1,0 +1,212 @@
+package topic
+
+import (
+	"slices"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// intakeTimeouts bounds the wait for the neighbours' messages, whose number is theirs to name.
+const intakeTimeouts = 6
+
+// stage is how far the topic's leave has got. It only moves forward, one stage at a
+// time but for Quit and Abort, which end it from any. Each wait is a [progress].
+//
+//	stage       | lasts until
+//	staying     | no handle is open
+//	sealing     | our last draft is signed
+//	flushing    | our messages are settled, and we have what the neighbours had when they heard
+//	            | that we leave: they may be leaving too, and have nobody else
+//	handingOver | the neighbours have what we have; meanwhile we confirm nothing
+//	gone        |
+type stage uint8
+
+const (
+	staying stage = iota
+	sealing
+	flushing
+	handingOver
+	gone
+)
+
+// A departure is the one graceful leave of a topic.
+type departure struct {
+	stage     stage
+	own       progress // of our unsettled messages
+	exchange  progress // of the debts of this stage
+	intakeEnd instant
+	wakeAt    instant
+}
+
+// parting is one link's part in the leave of either side.
+type parting struct {
+	theirs, ours farewell
+	debts        []plumtree.Position // its to us while we flush, and then ours to it
+	directDebt   uint64
+}
+
+// farewell is how far one side's leave has been told to the other. It only moves forward.
+type farewell uint8
+
+const (
+	unsaid   farewell = iota
+	asked             // the Ask is sent
+	answered          // and so is the Answer
+)
+
+// Ended reports whether the topic has been left. It may be called at any time.
+func (t *Topic) Ended() bool { return t.leave.stage == gone }
+
+// Leaving reports whether no handle is open. It may be called at any time.
+func (t *Topic) Leaving() bool { return t.leave.stage != staying }
+
+// NeedsNeighbor reports whether a new link could carry waiting messages away. It may be called at any time.
+func (t *Topic) NeedsNeighbor() bool { return len(t.neighbors) == 0 && t.Unsettled() > 0 }
+
+func (t *Topic) askToLeave(n *neighbor) {
+	if t.leave.stage >= flushing {
+		n.ours = asked
+		t.env.Send(wire.Contact{ID: n.id}, wire.Ask{Leaving: true})
+	}
+}
+
+func (t *Topic) onLeaveMessage(n *neighbor, m wire.Broadcast) {
+	switch m := m.(type) {
+	case wire.Ask:
+		if m.Leaving {
+			n.theirs = max(n.theirs, asked)
+		}
+	case wire.Answer:
+		if m.Leaving && n.ours == asked {
+			t.onLeaveAnswer(n, m)
+		}
+	}
+	if n.theirs == asked && t.tree.SeeOff(t.time(), n.id) {
+		n.theirs = answered
+		t.answerLeave(n)
+	}
+}
+
+// answerLeave tells a leaving neighbour what we have yet to send it of our own.
+func (t *Topic) answerLeave(n *neighbor) {
+	m := wire.Answer{Leaving: true, Epoch: t.cfg.Self.Epoch}
+	if lane := &t.ledger.lanes[treeLane]; lane.assigned > lane.settled {
+		m.Published = lane.assigned
+	}
+	lane := &t.ledger.lanes[directLane]
+	if w := lane.witness(n); lane.assigned >= max(w.first, w.answered+1) {
+		m.Direct = lane.assigned
+	}
+	t.env.Send(wire.Contact{ID: n.id}, m)
+}
+
+func (t *Topic) onLeaveAnswer(n *neighbor, m wire.Answer) {
+	if n.ours = answered; t.leave.stage == flushing {
+		theirs := plumtree.Position{Source: batch.Source{Publisher: n.id, Epoch: m.Epoch}, Seq: m.Published}
+		n.debts, n.directDebt = append(t.tree.Offered(n.id), theirs), m.Direct
+	}
+}
+
+// outstanding measures the debts of the present stage.
+func (t *Topic) outstanding() (total uint64) {
+	count := func(left uint64) (paid bool) {
+		total += min(left, 1<<32) // A neighbour's figure must not overflow the sum.
+		return left == 0
+	}
+	for _, n := range t.neighbors {
+		if t.leave.stage == handingOver {
+			n.debts = slices.DeleteFunc(n.debts, func(p plumtree.Position) bool { return count(t.tree.Lacking(n.id, p)) })
+			continue
+		}
+		n.debts = slices.DeleteFunc(n.debts, func(p plumtree.Position) bool { return count(p.Seq - min(p.Seq, t.tree.Delivered(p.Source))) })
+		if count(n.directDebt - min(n.directDebt, t.tree.DirectAnswered(n.id))); n.ours == asked {
+			total++
+		}
+	}
+	return total
+}
+
+func (t *Topic) advanceLeave() {
+	d := &t.leave
+	if d.stage == sealing && t.ledger.sealedUpTo(t.ledger.assigned()) {
+		d.stage, d.own, d.exchange = flushing, t.newProgress(), t.newProgress()
+		d.intakeEnd = t.now + intakeTimeouts*t.cfg.Timeout
+		for _, n := range t.neighbors {
+			t.askToLeave(n)
+		}
+	}
+	if d.stage == flushing && t.flushed() {
+		t.startHandover()
+	}
+	if d.stage == handingOver {
+		if t.over(&d.exchange, t.outstanding()) {
+			t.Quit()
+		}
+		d.wakeAt = d.exchange.until
+	}
+}
+
+func (t *Topic) flushed() bool {
+	d := &t.leave
+	t.view.Retire(t.time(), t.Unsettled() > 0)
+	if d.wakeAt = never; !t.over(&d.own, t.Unsettled()) {
+		d.wakeAt = d.own.until
+	}
+	if t.now < d.intakeEnd && !t.over(&d.exchange, t.outstanding()) {
+		d.wakeAt = min(d.wakeAt, d.exchange.until, d.intakeEnd)
+	}
+	return d.wakeAt == never
+}
+
+func (t *Topic) startHandover() {
+	d := &t.leave
+	t.view.Retire(t.time(), false)
+	t.tree.StopConfirming()
+	for _, n := range t.neighbors {
+		n.debts = t.tree.HandOver(t.time(), n.id)
+	}
+	timedOut := d.own.timedOut || d.exchange.timedOut
+	if d.stage, d.exchange = handingOver, t.newProgress(); timedOut {
+		// Having just waited out one timeout in vain, we do not wait another.
+		d.exchange.left, d.exchange.until = t.outstanding(), t.now+t.cfg.Timeout/10
+	}
+}
+
+func (t *Topic) leaveDeadline() instant {
+	at := never
+	if t.leave.stage >= flushing {
+		at = t.leave.wakeAt
+	}
+	for _, h := range t.handles {
+		if h.state == handleFlushing && h.flush.until > t.now {
+			at = min(at, h.flush.until)
+		}
+	}
+	return at
+}
+
+// Quit says goodbye to the neighbours at once, and ends the topic.
+func (t *Topic) Quit() {
+	t.leave.stage = gone
+	t.view.Leave(t.time())
+	t.end()
+}
+
+// Abort ends the topic without a word to anyone, and drops every handle.
+func (t *Topic) Abort() {
+	t.Shutdown()
+	t.leave.stage = gone
+	t.end()
+}
+
+// end lets go of everything but what the subscriptions have yet to read.
+func (t *Topic) end() {
+	t.ledger.close()
+	for len(t.handles) > 0 {
+		t.handles[0].end()
+	}
+	t.stats = t.Stats()
+	t.view, t.tree, t.history, t.neighbors, t.readers = nil, nil, nil, nil, readers{}
+}

@@ -1,0 +1,104 @@
+package topic
+
+import (
+	"slices"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+)
+
+// readers is a topic's open subscriptions.
+type readers struct {
+	*clock
+	history  *history.Store
+	stats    *Stats
+	age      time.Duration // of the history
+	capacity int           // how far each may fall behind, in bytes
+
+	subs []*Subscription
+	read []*history.Entry // that a pacing reader has let go of during this step
+}
+
+func (r *readers) open(h *Handle, present neighbors) *Subscription {
+	s := &Subscription{readers: r, handle: h}
+	r.subs = append(r.subs, s)
+	for _, n := range present {
+		s.notify(Event{Kind: NeighborUp, Peer: n.id})
+	}
+	return s
+}
+
+func (r *readers) notify(e Event) {
+	for _, s := range r.subs {
+		s.notify(e)
+	}
+}
+
+// deliver returns how many readers the publisher is to wait for.
+func (r *readers) deliver(d plumtree.Delivery) (pacing int) {
+	entry := d.Entry
+	if entry == nil {
+		entry = r.history.Lend(d.Batch, d.Via)
+		defer r.history.Return(entry)
+	}
+	for _, s := range slices.Backward(r.subs) { // One that is closed removes itself.
+		if s.reader != nil && s.reader.Gone() {
+			s.Close()
+			continue
+		}
+		paces := s.state == keepingUp && d.Entry != nil
+		if s.lend(entry, paces); paces {
+			pacing++
+		}
+	}
+	return pacing
+}
+
+// takeRead returns a list that is valid until the next read.
+func (r *readers) takeRead() []*history.Entry {
+	read := r.read
+	r.read = r.read[:0]
+	return read
+}
+
+func (r *readers) setCapacity(bytes int) {
+	r.capacity = bytes
+	for _, s := range r.subs {
+		s.trim()
+	}
+}
+
+// furthestBehind returns the subscription with the oldest item, of those that have more than keep, or nil.
+func (r *readers) furthestBehind(keep int) (found *Subscription) {
+	for _, s := range r.subs {
+		if s.items.Len() > keep && (found == nil || s.items.Front().at < found.items.Front().at) {
+			found = s
+		}
+	}
+	return found
+}
+
+// eventBytes returns what the subscriptions hold besides batches, which the history counts.
+func (r *readers) eventBytes() (bytes int) {
+	for _, s := range r.subs {
+		bytes += s.events * eventCost
+	}
+	return bytes
+}
+
+func (r *readers) deadline() instant {
+	at := never
+	for _, s := range r.subs {
+		at = min(at, s.expiresAt())
+	}
+	return at
+}
+
+func (r *readers) expire() {
+	for _, s := range r.subs {
+		for s.expiresAt() <= r.now {
+			s.dropOldest()
+		}
+	}
+}

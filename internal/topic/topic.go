@@ -1,0 +1,351 @@
+// Package topic is one node's whole part in one topic, as a state machine. It has
+// no IO, lock, goroutine or clock. The driver and the simulator are its two callers,
+// and neither decides anything that a reader or a publisher is told.
+//
+// A [Topic] wires these parts together:
+//
+//	hyparview.View  who our neighbours are
+//	plumtree.Tree   how batches travel
+//	history.Store   the batches that we hold
+//	ledger          our own messages, from Publish to their outcome
+//	readers         what each subscription has yet to read
+//	departure       the graceful leave
+//
+// Every change happens in a step: [Topic.Begin], any calls, [Topic.Finish]. The caller
+// then sets one timer from [Topic.Deadline]. Equal steps and an equal random source give
+// equal effects, so a map's order must never decide one.
+package topic
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hyparview"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// Forever is the longest duration in a Config, so that sums of them cannot overflow.
+const Forever = plumtree.Forever
+
+// Config is what a Topic is made with.
+type Config struct {
+	Self            batch.Source
+	Active, Passive int // the sizes of the views
+	MaxMessageSize  int
+	HistoryAge      time.Duration
+	HistoryBytes    int
+	Replay          time.Duration // we also want what was published this long before New
+	Patience        time.Duration // how long an unread message holds Publish back
+	Timeout         time.Duration // how long a neighbour may owe us something
+	Validate        bool          // batches pass through Env.Validate
+	Rand            *rand.Rand
+}
+
+// Env takes a Topic's effects. Its methods must not call back into the Topic.
+type Env interface {
+	// Send queues a message, dialling if need be. It is reliable until [Topic.Failed].
+	// Data may be overtaken, except as [wire.FollowsData] says; all else keeps its order.
+	Send(to wire.Contact, m wire.Message)
+	// Offer queues data if there is room. If not, [Topic.Resume] is due once there is.
+	Offer(to peer.ID, d wire.Data) bool
+	// Scrub drops the data that is queued for a peer.
+	Scrub(p peer.ID)
+	// Release follows the last Send to a peer. It may be repeated.
+	Release(p peer.ID)
+	// Moving reports whether a neighbour is slowly working through bytes that we sent.
+	Moving(p peer.ID) bool
+	// Self returns our current record.
+	Self() wire.Contact
+	// WantPeers invites a later call of [Topic.Suggest].
+	WantPeers()
+	// Validate asks for a later call of [Topic.Validated].
+	Validate(j *plumtree.Job)
+	// Unreported tells of undelivered messages that no call is there to return.
+	Unreported(count uint64)
+}
+
+// An instant is a time, counted from the making of the Topic.
+type instant = time.Duration
+
+const never instant = math.MaxInt64
+
+// A clock holds the time of the present step. It never runs backwards.
+type clock struct {
+	origin time.Time
+	now    instant
+}
+
+func (c *clock) time() time.Time { return c.origin.Add(c.now) }
+
+// A Topic is one node in one topic. Once it has Ended, only its handles, its
+// subscriptions and the methods that say so may be used.
+type Topic struct {
+	cfg Config
+	env Env
+	clock
+
+	view    *hyparview.View
+	tree    *plumtree.Tree
+	history *history.Store
+
+	neighbors neighbors
+	ledger    ledger
+	readers   readers
+	leave     departure
+	handles   []*Handle // those that have not ended
+
+	searching bool  // the caller is looking for peers by its own means
+	failing   error // the failure that this step handles
+	lastError error // the latest failure of a peer, while we have no neighbour
+	level     int   // the node's memory level; 0 for none
+	stats     Stats
+}
+
+// Stats counts messages since the topic was joined.
+type Stats struct {
+	plumtree.Counters
+	Published, Delivered      uint64
+	Lagged, Expired, Rejected uint64
+}
+
+// New returns the Topic of a node that joins now.
+func New(now time.Time, cfg Config, env Env) *Topic {
+	t := &Topic{cfg: cfg, env: env, clock: clock{origin: now}, history: new(history.Store)}
+	t.view = hyparview.New(hyparview.Config{
+		Self: cfg.Self.Publisher, Active: cfg.Active, Passive: cfg.Passive, Timeout: cfg.Timeout, Rand: cfg.Rand,
+	}, viewEnv{env, t})
+	t.tree = plumtree.New(now, plumtree.Config{
+		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
+		Replay: cfg.Replay, Timeout: cfg.Timeout, Validate: cfg.Validate,
+	}, t.history, treeEnv{env, t})
+	t.ledger = ledger{cfg: &t.cfg, clock: &t.clock, env: env, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
+	t.readers = readers{clock: &t.clock, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
+	return t
+}
+
+// Begin starts a step. It may be called at any time.
+func (t *Topic) Begin(now time.Time) { t.now = max(t.now, now.Sub(t.origin)) }
+
+// Finish ends a step: it does what the step's effects could not do from inside
+// the parts. It may be called at any time, and more than once.
+func (t *Topic) Finish() {
+	if t.Ended() {
+		return
+	}
+	t.advanceHandles()
+	t.fitLevel(1)
+	for _, en := range t.readers.takeRead() {
+		t.tree.Read(t.time(), en)
+	}
+	t.advanceLeave()
+}
+
+// Tick does what has fallen due.
+func (t *Topic) Tick() {
+	t.view.Tick(t.time())
+	t.tree.Tick(t.time())
+	t.ledger.tick()
+	t.readers.expire()
+}
+
+// Deadline returns when a step with a Tick is next due, or zero if none is.
+func (t *Topic) Deadline() time.Time {
+	at := min(t.ledger.deadline(), t.readers.deadline(), t.leaveDeadline())
+	for _, deadline := range [...]time.Time{t.view.Deadline(), t.tree.Deadline()} {
+		if !deadline.IsZero() {
+			at = min(at, deadline.Sub(t.origin))
+		}
+	}
+	if at == never {
+		return time.Time{}
+	}
+	return t.origin.Add(at)
+}
+
+// Bootstrap adds peers that are retried for as long as they are needed.
+func (t *Topic) Bootstrap(peers ...wire.Contact) { t.view.Bootstrap(t.time(), peers...) }
+
+// Suggest names peers that speak the protocol but may not be in the topic.
+func (t *Topic) Suggest(peers ...wire.Contact) { t.view.Suggest(t.time(), peers...) }
+
+// SetSearching says whether the caller may be about to name more peers.
+func (t *Topic) SetSearching(searching bool) { t.searching = searching }
+
+// seeking reports whether there is anybody left to try for a neighbour.
+func (t *Topic) seeking() bool { return t.searching || t.view.Seeking() }
+
+// Stale reports whether Receive would take nothing from m that a signature must
+// vouch for. Any other batch or header must be verified first.
+func (t *Topic) Stale(m wire.Broadcast) bool { return t.tree.Stale(m) }
+
+// Receive takes a message of the topic that has passed a [Filter].
+func (t *Topic) Receive(from wire.Contact, m wire.Message) {
+	switch m := m.(type) {
+	case wire.Membership:
+		if d, ok := m.(wire.Disconnect); ok && d.Reason == wire.Left && len(t.neighbors) == 0 {
+			t.lastError = fmt.Errorf("peer %s is not in the topic", from.ID)
+		}
+		t.view.Receive(t.time(), from, m)
+	case wire.Broadcast:
+		n := t.neighbors.find(from.ID)
+		if n == nil {
+			return // It was sent before the link ended.
+		}
+		t.tree.SetContacts(t.view.Contacts())
+		t.tree.Receive(t.time(), from.ID, m)
+		if confirm, ok := m.(wire.Confirm); ok && confirm.Source == t.cfg.Self {
+			t.ledger.onConfirm(n, confirm)
+		}
+		t.onLeaveMessage(n, m)
+	}
+}
+
+// Exclude ends all dealings with a peer that a [Filter] does not admit. Unlike an
+// evicted neighbour, it gets neither its backlog nor what is queued already.
+func (t *Topic) Exclude(p peer.ID) {
+	if t.neighbors.find(p) != nil {
+		t.tree.LinkDown(t.time(), p, false)
+		t.env.Scrub(p)
+	}
+	t.view.Drop(t.time(), p)
+}
+
+// Failed reports that a dial or a stream failed, and that whatever was queued for p is lost.
+func (t *Topic) Failed(p peer.ID, cause error) {
+	t.failing, t.lastError = cause, fmt.Errorf("peer %s: %w", p, cause)
+	t.view.Failed(t.time(), p)
+	t.failing = nil
+}
+
+// Departed reports that p has ended its stream gracefully.
+func (t *Topic) Departed(p peer.ID) { t.view.Departed(t.time(), p) }
+
+// Resume goes on feeding a neighbour whose queue had refused an offer.
+func (t *Topic) Resume(p peer.ID) { t.tree.Resume(t.time(), p) }
+
+// Validated returns a job, with its batch stripped of the rejected payloads.
+func (t *Topic) Validated(j *plumtree.Job, b *batch.Batch) { t.tree.Validated(t.time(), j, b) }
+
+// Neighbors returns the active view, oldest link first. It may be called at any time.
+func (t *Topic) Neighbors() []peer.ID {
+	ids := make([]peer.ID, len(t.neighbors))
+	for i, n := range t.neighbors {
+		ids[i] = n.id
+	}
+	return ids
+}
+
+// Degree returns the size of the active view. It may be called at any time.
+func (t *Topic) Degree() int { return len(t.neighbors) }
+
+// Contacts returns the size of the passive view.
+func (t *Topic) Contacts() int { return t.view.Contacts() }
+
+// Parent returns the neighbour that feeds us a source, or "".
+func (t *Topic) Parent(id batch.Source) peer.ID { return t.tree.Parent(id) }
+
+// WhyAlone returns the latest failure of a peer if there is no neighbour, or nil.
+// It may be called at any time.
+func (t *Topic) WhyAlone() error {
+	if len(t.neighbors) > 0 {
+		return nil
+	}
+	return t.lastError
+}
+
+// Stats returns the figures so far. It may be called at any time.
+func (t *Topic) Stats() Stats {
+	if t.tree != nil {
+		t.stats.Counters = t.tree.Counters()
+	}
+	return t.stats
+}
+
+// A neighbor is what the topic keeps about a link, beside the View and the Tree.
+type neighbor struct {
+	id peer.ID
+	parting
+}
+
+// neighbors mirrors the active view, in its order.
+type neighbors []*neighbor
+
+func (all neighbors) find(p peer.ID) *neighbor {
+	for _, n := range all {
+		if n.id == p {
+			return n
+		}
+	}
+	return nil
+}
+
+var errLinkLost = errors.New("the peer has lost the link")
+
+// viewEnv passes the View's links on to the other parts.
+type viewEnv struct {
+	Env
+	t *Topic
+}
+
+func (e viewEnv) Send(to wire.Contact, m wire.Membership) { e.Env.Send(to, m) }
+
+func (e viewEnv) Up(p peer.ID) {
+	t, n := e.t, &neighbor{id: p}
+	t.neighbors, t.lastError = append(t.neighbors, n), nil
+	t.readers.notify(Event{Kind: NeighborUp, Peer: p})
+	t.tree.LinkUp(t.time(), p)
+	t.ledger.linkUp(n)
+	if t.leave.stage != staying {
+		t.askToLeave(n)
+	}
+}
+
+func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
+	t, n := e.t, e.t.neighbors.find(p)
+	t.neighbors = slices.DeleteFunc(t.neighbors, func(other *neighbor) bool { return other == n })
+	t.tree.LinkDown(t.time(), p, why == hyparview.Evicted)
+	t.ledger.linkDown(n)
+	down := Event{Kind: NeighborEvicted, Peer: p}
+	switch why {
+	case hyparview.Left:
+		down.Kind = NeighborLeft
+		e.Scrub(p)
+	case hyparview.Failed:
+		if down.Kind, down.Err = NeighborFailed, t.failing; down.Err == nil {
+			down.Err = errLinkLost
+		}
+	}
+	if !t.Ended() { // Otherwise it is we who leave.
+		t.readers.notify(down)
+	}
+}
+
+// treeEnv passes what the Tree delivers on to the readers.
+type treeEnv struct {
+	Env
+	t *Topic
+}
+
+func (e treeEnv) Send(to peer.ID, m wire.Broadcast) { e.Env.Send(wire.Contact{ID: to}, m) }
+
+func (e treeEnv) Deliver(d plumtree.Delivery) (readers int) {
+	if b, stats := d.Batch, &e.t.stats; b.Source != e.t.cfg.Self {
+		stats.Delivered += uint64(b.Count) - uint64(b.Stubs)
+		stats.Rejected += uint64(b.Stubs)
+	}
+	return e.t.readers.deliver(d)
+}
+
+func (e treeEnv) Lost(source batch.Source, count uint64) {
+	e.t.stats.Expired += count
+	e.t.readers.notify(Event{Kind: GapExpired, Source: source, Count: count})
+}

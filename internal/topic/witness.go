@@ -1,0 +1,93 @@
+package topic
+
+import (
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// maxRefusals bounds the spans that one neighbour can make us keep. What lies
+// between further ones counts as refused too.
+const maxRefusals = 1 << 16
+
+// A witness is what one neighbour has said of our messages in one lane.
+type witness struct {
+	neighbor    *neighbor
+	first, last uint64      // the seqs that it has a say in; last is MaxSeq while its link is up
+	answered    uint64      // the watermark of its Confirms
+	refused     []wire.Span // exceptions, in rising order
+}
+
+func (w *witness) note(m wire.Confirm) {
+	for _, span := range m.Refused {
+		first, last := max(span.First, w.answered+1), min(span.Last, m.Watermark)
+		if first > last {
+			continue
+		}
+		if n := len(w.refused); n == maxRefusals {
+			first = w.refused[n-1].Last + 1
+		}
+		w.refused, w.answered = wire.AddSpan(w.refused, first, last), last
+	}
+	w.answered = max(w.answered, m.Watermark)
+}
+
+// A verdict counts the witnesses by what they say of a run of messages.
+type verdict struct {
+	through                    uint64 // the end of the run
+	have, refuse, silent, gone int
+}
+
+// poll returns the verdict on seq, which holds at most up to limit. Polls must not go backwards.
+func poll(witnesses []*witness, seq, limit uint64) verdict {
+	v := verdict{through: limit}
+	for _, w := range witnesses {
+		for len(w.refused) > 0 && w.refused[0].Last < seq {
+			w.refused = w.refused[1:]
+		}
+		through := w.last
+		switch {
+		case seq > w.last:
+			continue
+		case seq < w.first:
+			through = w.first - 1
+		case seq > w.answered && w.last < batch.MaxSeq:
+			v.gone++
+		case seq > w.answered:
+			v.silent++
+		case len(w.refused) == 0:
+			v.have, through = v.have+1, w.answered
+		case w.refused[0].First > seq:
+			v.have, through = v.have+1, w.refused[0].First-1
+		default:
+			v.refuse, through = v.refuse+1, w.refused[0].Last
+		}
+		v.through = min(v.through, through)
+	}
+	return v
+}
+
+// ofBroadcast is Confirmed once one neighbour has, Refused once all have, and otherwise 0.
+func (v verdict) ofBroadcast() Outcome {
+	switch {
+	case v.have > 0:
+		return Confirmed
+	case v.refuse > 0 && v.silent == 0:
+		return Refused
+	}
+	return 0
+}
+
+// ofDirect is 0 until each neighbour that the message went to has answered or gone.
+func (v verdict) ofDirect() Outcome {
+	switch {
+	case v.silent > 0:
+		return 0
+	case v.have > 0 && v.refuse+v.gone == 0:
+		return Confirmed
+	case v.have > 0:
+		return Partial
+	case v.refuse > 0 && v.gone == 0:
+		return Refused
+	}
+	return Abandoned
+}
