@@ -72,10 +72,16 @@ const (
 	// GapRejected says that a validator refused the messages, here or on every
 	// path to here, that they exceed a size limit, or that their publisher is blocked.
 	GapRejected
+	// GapUncertain says that messages may have been published since the Join which no
+	// member within reach can supply or date. Count is an upper bound. If not even their
+	// publisher is known, as after an outage longer than anyone remembers, From is empty and Count is 0.
+	GapUncertain
 )
 
-// String returns "lagged", "expired" or "rejected".
-func (r GapReason) String() string { return reasonName(uint8(r), "lagged", "expired", "rejected") }
+// String returns "lagged", "expired", "rejected" or "uncertain".
+func (r GapReason) String() string {
+	return reasonName(uint8(r), "lagged", "expired", "rejected", "uncertain")
+}
 
 // DownReason says why a neighbour went. Zero is no reason.
 type DownReason uint8
@@ -173,4 +179,7 @@ type TopicStats struct {
 	Lagged, Expired, Rejected uint64
 
 	HistoryBytes int64
+
+	// Uncertain counts the gaps with [GapUncertain], since their messages cannot be counted.
+	Uncertain uint64
 }

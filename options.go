@@ -141,12 +141,16 @@ type topicConfig struct {
 	historyBytes    int
 	patience        time.Duration
 	active, passive int
+	confirmations   int
 }
 
 func newTopicConfig(opts []TopicOption, maxMessageSize int) (topicConfig, error) {
-	c := topicConfig{historyAge: 2 * time.Minute, historyBytes: max(64<<20, maxMessageSize), patience: 2 * time.Second, active: 8, passive: 48}
+	c := topicConfig{historyAge: 2 * time.Minute, historyBytes: max(64<<20, maxMessageSize), patience: 2 * time.Second, active: 8, passive: 48, confirmations: 1}
 	if err := apply(&c, opts); err != nil {
 		return c, err
+	}
+	if c.confirmations > c.active {
+		return c, fmt.Errorf("WithConfirmations is %d, more than the %d neighbours that the view holds: see WithViewSizes", c.confirmations, c.active)
 	}
 	if c.historyBytes < maxMessageSize {
 		return c, fmt.Errorf("WithHistory is %d bytes, less than one message: WithMaxMessageSize is %d", c.historyBytes, maxMessageSize)
@@ -263,6 +267,19 @@ func WithViewSizes(active, passive int) TopicOption {
 			return fmt.Errorf("WithViewSizes: %d and %d, want 1 to %d and 0 to %d", active, passive, largestActiveView, largestPassiveView)
 		}
 		c.topicWide, c.active, c.passive = "WithViewSizes", active, passive
+		return nil
+	}
+}
+
+// WithConfirmations has a message count as confirmed only once n different neighbours
+// have it, so that it survives the crash of n-1 of them. The default is 1. With fewer
+// neighbours than n, messages wait for more. It does not apply to [ToNeighbors].
+func WithConfirmations(n int) TopicOption {
+	return func(c *topicConfig) error {
+		if n < 1 {
+			return fmt.Errorf("WithConfirmations: %d is not positive", n)
+		}
+		c.topicWide, c.confirmations = "WithConfirmations", n
 		return nil
 	}
 }

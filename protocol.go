@@ -329,7 +329,8 @@ func (n *Node) Stats() Stats {
 			stats.Duplicates += s.Duplicates
 			stats.PerTopic[t.Name()] = TopicStats{
 				Neighbors: core.Degree(), Published: s.Published, Delivered: s.Delivered, Copies: s.Copies, Repairs: s.Repairs,
-				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, HistoryBytes: int64(core.Usage().Total),
+				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, Uncertain: s.Uncertain,
+				HistoryBytes: int64(core.Usage().Total),
 			}
 		}
 		t.Unlock()

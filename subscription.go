@@ -123,7 +123,9 @@ func newMessage(topic string, h *batch.Header, via peer.ID, seq uint64, payload 
 	return Message{Topic: topic, From: h.Publisher, ReceivedFrom: via, Epoch: h.Epoch, Seq: seq, Time: time.Unix(0, h.Time), Data: payload}
 }
 
-var gapReasons = map[topic.Kind]GapReason{topic.GapLagged: GapLagged, topic.GapExpired: GapExpired, topic.GapRejected: GapRejected}
+var gapReasons = map[topic.Kind]GapReason{
+	topic.GapLagged: GapLagged, topic.GapExpired: GapExpired, topic.GapRejected: GapRejected, topic.GapUncertain: GapUncertain,
+}
 
 // newEvent converts any event but a batch.
 func newEvent(e topic.Event) Event {

@@ -108,7 +108,7 @@ func (n *Node) driverConfig(name string, cfg topicConfig) driver.Config {
 		Name: name,
 		Topic: topic.Config{
 			Self: self, Active: cfg.active, Passive: cfg.passive, MaxMessageSize: n.cfg.maxMessageSize, Timeout: n.cfg.timeout,
-			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience,
+			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience, Confirmations: cfg.confirmations,
 		},
 		Filter: topic.Filter{Self: self.Publisher, MaxMessageSize: n.cfg.maxMessageSize, Blocked: n.gate.Blocked, Admission: cfg.admission},
 	}

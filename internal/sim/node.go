@@ -84,7 +84,7 @@ func (w *world) start(address int, contacts ...*node) *node {
 	}
 	cfg := topic.Config{
 		Self: n.source(), Active: w.cfg.Active, Passive: w.cfg.Passive, Rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0)),
-		MaxMessageSize: maxMessageSize, HistoryAge: w.cfg.History, HistoryBytes: historyBytes, Patience: patience, Timeout: peerTimeout,
+		MaxMessageSize: maxMessageSize, HistoryAge: w.cfg.History, HistoryBytes: historyBytes, Patience: patience, Timeout: peerTimeout, Confirmations: 1,
 	}
 	if w.vary != nil {
 		w.vary(n, &cfg)

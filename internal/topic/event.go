@@ -16,6 +16,7 @@ const (
 	GapLagged // Source and Count
 	GapExpired
 	GapRejected
+	GapUncertain
 
 	NeighborUp // Peer
 	NeighborLeft

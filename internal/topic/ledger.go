@@ -159,7 +159,7 @@ func (l *ledger) decide(index int) {
 	lane := &l.lanes[index]
 	for lane.settled < lane.sealed {
 		v := poll(lane.witnesses, lane.settled+1, lane.sealed)
-		outcome := v.ofBroadcast()
+		outcome := v.ofBroadcast(l.cfg.Confirmations)
 		if index == directLane {
 			outcome = v.ofDirect()
 		}

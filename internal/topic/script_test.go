@@ -38,7 +38,7 @@ func contact(p peer.ID) wire.Contact { return wire.Contact{ID: p, Record: &wire.
 // newScript returns a Topic with neighbours that joined a minute before it.
 func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
 	cfg := Config{
-		Self: me, Active: 8, Passive: 48, MaxMessageSize: 1 << 20, HistoryAge: historyAge, HistoryBytes: 64 << 20,
+		Self: me, Active: 8, Passive: 48, Confirmations: 1, MaxMessageSize: 1 << 20, HistoryAge: historyAge, HistoryBytes: 64 << 20,
 		Patience: 2 * time.Second, Timeout: timeout, Rand: rand.New(rand.NewPCG(1, 1)),
 	}
 	if edit != nil {

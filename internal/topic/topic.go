@@ -40,6 +40,7 @@ const Forever = plumtree.Forever
 type Config struct {
 	Self            batch.Source
 	Active, Passive int // the sizes of the views
+	Confirmations   int // how many neighbours must have a message of ours; at least 1
 	MaxMessageSize  int
 	HistoryAge      time.Duration
 	HistoryBytes    int
@@ -115,6 +116,7 @@ type Stats struct {
 	plumtree.Counters
 	Published, Delivered      uint64
 	Lagged, Expired, Rejected uint64
+	Uncertain                 uint64 // gaps, not messages
 }
 
 // New returns the Topic of a node that joins now.

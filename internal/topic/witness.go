@@ -66,12 +66,13 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 	return v
 }
 
-// ofBroadcast is Confirmed once one neighbour has, Refused once all have, and otherwise 0.
-func (v verdict) ofBroadcast() Outcome {
+// ofBroadcast is Confirmed once enough neighbours have, Refused once all have answered
+// and refusals leave too few, and otherwise 0.
+func (v verdict) ofBroadcast(needed int) Outcome {
 	switch {
-	case v.have > 0:
+	case v.have >= needed:
 		return Confirmed
-	case v.refuse > 0 && v.silent == 0:
+	case v.silent == 0 && v.have+v.refuse >= needed:
 		return Refused
 	}
 	return 0
