@@ -7,13 +7,14 @@
 // # Promises
 //
 //  1. Once and in order, or you are told. A subscription gets the messages of
-//     each publisher's epoch once and in order, starting with the first one
-//     published after Join that a neighbour still holds. From there to the newest
-//     one that the node learns of, each is delivered or counted in a [Gap].
+//     each publisher once and in order. Every message published since its Join is
+//     delivered or counted in a [Gap], unless no member that is left has heard of it.
+//     Where the count cannot be known, the gap says so: see [GapUncertain].
 //  2. Endings lose nothing. If [Topic.Flush], [Topic.Leave] or [Node.Shutdown]
 //     returns nil, a neighbour has confirmed every earlier message not already
 //     reported as undelivered, and the host can be closed on the next line. A
-//     node that leaves gracefully first hands on what its neighbours lack.
+//     confirmed message does not vanish while a member stays, unless a node that
+//     has it crashes, or leaves while it is cut off.
 //  3. Nothing is left behind. With a topic's last handle go its state, and every
 //     stream, goroutine, timer, tag and connection that only it needed.
 //  4. A failed stream costs only that stream. What it lost is fetched again.
@@ -22,10 +23,10 @@
 //  7. Everything is bounded. No peer or reader can grow our memory without limit
 //     or stall the rest.
 //
-// Confirmed means that one neighbour has verified, validated and stored the
-// message; it is not a receipt from the whole swarm. Undelivered means
-// unconfirmed: the message may have arrived all the same. Nobody can know of the
-// messages that a crashed publisher had yet to send. Nothing is stored on disk.
+// Confirmed means that one neighbour, or as many as [WithConfirmations] asks for, has
+// verified, validated and stored the message; it is not a receipt from the whole swarm.
+// Undelivered means unconfirmed: the message may have arrived all the same. Nobody can
+// know of the messages that a crashed publisher had yet to send. Nothing is stored on disk.
 //
 // Every method is safe for concurrent use, and may be called from inside a read
 // loop or a receipt.

@@ -72,7 +72,9 @@ func (n *Node) newStream(raw network.Stream, outbound bool) (s *stream, err erro
 		node: n, raw: raw, outbound: outbound,
 		wake: make(chan struct{}, 1), written: make(chan struct{}), ended: make(chan struct{}),
 	}
-	s.Stream, err = framing.New(raw, framing.Config{Tasks: &n.tasks, Timeout: n.cfg.timeout, MaxMessageSize: n.cfg.maxMessageSize}, s)
+	s.Stream, err = framing.New(raw, framing.Config{
+		Tasks: &n.tasks, Timeout: n.cfg.timeout, MaxMessageSize: n.cfg.maxMessageSize, Starved: n.gate.Starved(raw.Conn().RemotePeer()),
+	}, s)
 	if err != nil {
 		s.reset(err)
 		return nil, err
@@ -83,7 +85,7 @@ func (n *Node) newStream(raw network.Stream, outbound bool) (s *stream, err erro
 func (n *Node) hello() wire.Hello {
 	return wire.Hello{
 		Instance: n.instance, Counter: n.hellos.Add(1), MaxMessageSize: n.cfg.maxMessageSize,
-		Timeout: n.cfg.timeout, Self: n.host.Self(),
+		Timeout: n.cfg.timeout, Self: n.host.Self(), Features: wire.Supported,
 	}
 }
 
@@ -210,7 +212,7 @@ func (s *stream) greet(ctx context.Context, ours *wire.Hello) (err error) {
 // serve runs an attached stream until it has ended.
 func (s *stream) serve() {
 	n := s.node
-	s.Out.SetLimit(s.remote.MaxMessageSize)
+	s.Out.SetPeer(s.remote)
 	s.Watchdog.Start(s.remote.Timeout)
 	defer s.Watchdog.Stop()
 	// An inbound stream gets this long to be of use to a topic.

@@ -142,6 +142,8 @@ type Frame struct {
 	//	*Frame_Prune
 	//	*Frame_Have
 	//	*Frame_Confirm
+	//	*Frame_Notice
+	//	*Frame_Lack
 	//	*Frame_Progress
 	//	*Frame_Hello
 	//	*Frame_Goodbye
@@ -265,6 +267,24 @@ func (x *Frame) GetConfirm() *Confirm {
 	if x != nil {
 		if x, ok := x.Kind.(*Frame_Confirm); ok {
 			return x.Confirm
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetNotice() *Notice {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Notice); ok {
+			return x.Notice
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetLack() *Lack {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Lack); ok {
+			return x.Lack
 		}
 	}
 	return nil
@@ -398,6 +418,14 @@ type Frame_Confirm struct {
 	Confirm *Confirm `protobuf:"bytes,9,opt,name=confirm,proto3,oneof"`
 }
 
+type Frame_Notice struct {
+	Notice *Notice `protobuf:"bytes,14,opt,name=notice,proto3,oneof"`
+}
+
+type Frame_Lack struct {
+	Lack *Lack `protobuf:"bytes,15,opt,name=lack,proto3,oneof"`
+}
+
 type Frame_Progress struct {
 	// These concern the stream, and have no name.
 	Progress *Progress `protobuf:"bytes,10,opt,name=progress,proto3,oneof"`
@@ -455,6 +483,10 @@ func (*Frame_Prune) isFrame_Kind() {}
 func (*Frame_Have) isFrame_Kind() {}
 
 func (*Frame_Confirm) isFrame_Kind() {}
+
+func (*Frame_Notice) isFrame_Kind() {}
+
+func (*Frame_Lack) isFrame_Kind() {}
 
 func (*Frame_Progress) isFrame_Kind() {}
 
@@ -547,7 +579,7 @@ type Hello struct {
 	MaxMessageSize uint64                 `protobuf:"varint,3,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"` // the largest payload that the sender takes
 	Timeout        uint64                 `protobuf:"varint,4,opt,name=timeout,proto3" json:"timeout,omitempty"`                                       // how long the sender waits for Progress
 	Record         []byte                 `protobuf:"bytes,5,opt,name=record,proto3" json:"record,omitempty"`                                          // the sender's signed peer record, if it has addresses
-	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension; none is defined
+	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension; 1 is for the frames and fields marked "accounting"
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1250,6 +1282,8 @@ type Data struct {
 	Scouted       bool                   `protobuf:"varint,5,opt,name=scouted,proto3" json:"scouted,omitempty"`
 	Repair        bool                   `protobuf:"varint,6,opt,name=repair,proto3" json:"repair,omitempty"`
 	StartAge      uint64                 `protobuf:"varint,7,opt,name=start_age,json=startAge,proto3" json:"start_age,omitempty"` // the age of the message at start
+	Doubt         uint64                 `protobuf:"varint,8,opt,name=doubt,proto3" json:"doubt,omitempty"`                       // accounting: this many seqs before start may be owed too
+	PriorAge      uint64                 `protobuf:"varint,9,opt,name=prior_age,json=priorAge,proto3" json:"prior_age,omitempty"` // accounting: the least age of the message before start; 0 if unknown
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1333,6 +1367,20 @@ func (x *Data) GetStartAge() uint64 {
 	return 0
 }
 
+func (x *Data) GetDoubt() uint64 {
+	if x != nil {
+		return x.Doubt
+	}
+	return 0
+}
+
+func (x *Data) GetPriorAge() uint64 {
+	if x != nil {
+		return x.PriorAge
+	}
+	return 0
+}
+
 // Scout announces a batch by its header.
 type Scout struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1340,6 +1388,9 @@ type Scout struct {
 	Start         uint64                 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`                       // as in Data
 	Expired       bool                   `protobuf:"varint,3,opt,name=expired,proto3" json:"expired,omitempty"`                   // the sender can supply nothing more up to this batch's end
 	StartAge      uint64                 `protobuf:"varint,4,opt,name=start_age,json=startAge,proto3" json:"start_age,omitempty"` // as in Data
+	Doubt         uint64                 `protobuf:"varint,5,opt,name=doubt,proto3" json:"doubt,omitempty"`                       // as in Data
+	PriorAge      uint64                 `protobuf:"varint,6,opt,name=prior_age,json=priorAge,proto3" json:"prior_age,omitempty"` // as in Data
+	Age           uint64                 `protobuf:"varint,7,opt,name=age,proto3" json:"age,omitempty"`                           // accounting: as in Data, with expired
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1402,6 +1453,149 @@ func (x *Scout) GetStartAge() uint64 {
 	return 0
 }
 
+func (x *Scout) GetDoubt() uint64 {
+	if x != nil {
+		return x.Doubt
+	}
+	return 0
+}
+
+func (x *Scout) GetPriorAge() uint64 {
+	if x != nil {
+		return x.PriorAge
+	}
+	return 0
+}
+
+func (x *Scout) GetAge() uint64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+// Notice says that a message exists which the sender will not offer. It is part of accounting.
+type Notice struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seq           uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	Age           uint64                 `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`     // of that message
+	Early         bool                   `protobuf:"varint,3,opt,name=early,proto3" json:"early,omitempty"` // the sender knows that the receiver is not owed it
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Notice) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *Notice) GetAge() uint64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+func (x *Notice) GetEarly() bool {
+	if x != nil {
+		return x.Early
+	}
+	return false
+}
+
+// Lack says that payloads of a batch are not to be had nearby. It is part of accounting.
+type Lack struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Stubs         uint64                 `protobuf:"fixed64,2,opt,name=stubs,proto3" json:"stubs,omitempty"` // a digest of which payloads
+	Depth         uint32                 `protobuf:"varint,3,opt,name=depth,proto3" json:"depth,omitempty"`  // every member within this many hops of the sender lacks them too
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lack) Reset() {
+	*x = Lack{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lack) ProtoMessage() {}
+
+func (x *Lack) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lack.ProtoReflect.Descriptor instead.
+func (*Lack) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Lack) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *Lack) GetStubs() uint64 {
+	if x != nil {
+		return x.Stubs
+	}
+	return 0
+}
+
+func (x *Lack) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
 // Graft asks for every batch after the watermark, now and from now on.
 type Graft struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1413,7 +1607,7 @@ type Graft struct {
 
 func (x *Graft) Reset() {
 	*x = Graft{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1619,7 @@ func (x *Graft) String() string {
 func (*Graft) ProtoMessage() {}
 
 func (x *Graft) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1632,7 @@ func (x *Graft) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graft.ProtoReflect.Descriptor instead.
 func (*Graft) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{16}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Graft) GetWatermark() uint64 {
@@ -1464,7 +1658,7 @@ type Prune struct {
 
 func (x *Prune) Reset() {
 	*x = Prune{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1670,7 @@ func (x *Prune) String() string {
 func (*Prune) ProtoMessage() {}
 
 func (x *Prune) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1683,7 @@ func (x *Prune) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prune.ProtoReflect.Descriptor instead.
 func (*Prune) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
 }
 
 // Have says that the sender can supply the seqs from low to watermark.
@@ -1505,7 +1699,7 @@ type Have struct {
 
 func (x *Have) Reset() {
 	*x = Have{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1517,7 +1711,7 @@ func (x *Have) String() string {
 func (*Have) ProtoMessage() {}
 
 func (x *Have) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1530,7 +1724,7 @@ func (x *Have) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Have.ProtoReflect.Descriptor instead.
 func (*Have) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Have) GetLow() uint64 {
@@ -1568,13 +1762,14 @@ type Confirm struct {
 	Unread        uint64                 `protobuf:"varint,2,opt,name=unread,proto3" json:"unread,omitempty"`          // how many of the last seqs it or its subtree has yet to read
 	Refused       []uint64               `protobuf:"varint,3,rep,packed,name=refused,proto3" json:"refused,omitempty"` // exceptions, as pairs of first and last seq
 	Direct        bool                   `protobuf:"varint,4,opt,name=direct,proto3" json:"direct,omitempty"`
+	Kept          bool                   `protobuf:"varint,5,opt,name=kept,proto3" json:"kept,omitempty"` // accounting: the sender is leaving, and a member that stays has them
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1781,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1794,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Confirm) GetWatermark() uint64 {
@@ -1630,11 +1825,18 @@ func (x *Confirm) GetDirect() bool {
 	return false
 }
 
+func (x *Confirm) GetKept() bool {
+	if x != nil {
+		return x.Kept
+	}
+	return false
+}
+
 var File_go_libp2p_gossip_pb_gossip_proto protoreflect.FileDescriptor
 
 const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\n" +
-	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\xdd\x06\n" +
+	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\xb1\a\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\x12#\n" +
 	"\x04name\x18\x02 \x01(\v2\x0f.gossip.pb.NameR\x04name\x12\x12\n" +
@@ -1644,7 +1846,9 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x05graft\x18\x06 \x01(\v2\x10.gossip.pb.GraftH\x00R\x05graft\x12(\n" +
 	"\x05prune\x18\a \x01(\v2\x10.gossip.pb.PruneH\x00R\x05prune\x12%\n" +
 	"\x04have\x18\b \x01(\v2\x0f.gossip.pb.HaveH\x00R\x04have\x12.\n" +
-	"\aconfirm\x18\t \x01(\v2\x12.gossip.pb.ConfirmH\x00R\aconfirm\x121\n" +
+	"\aconfirm\x18\t \x01(\v2\x12.gossip.pb.ConfirmH\x00R\aconfirm\x12+\n" +
+	"\x06notice\x18\x0e \x01(\v2\x11.gossip.pb.NoticeH\x00R\x06notice\x12%\n" +
+	"\x04lack\x18\x0f \x01(\v2\x0f.gossip.pb.LackH\x00R\x04lack\x121\n" +
 	"\bprogress\x18\n" +
 	" \x01(\v2\x13.gossip.pb.ProgressH\x00R\bprogress\x12(\n" +
 	"\x05hello\x18\v \x01(\v2\x10.gossip.pb.HelloH\x00R\x05hello\x12.\n" +
@@ -1719,7 +1923,7 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x04root\x18\x04 \x01(\fR\x04root\x12\x1c\n" +
 	"\tsignature\x18\x05 \x01(\fR\tsignature\x12\x10\n" +
 	"\x03key\x18\x06 \x01(\fR\x03key\x12\x16\n" +
-	"\x06direct\x18\a \x01(\bR\x06direct\"\xc2\x01\n" +
+	"\x06direct\x18\a \x01(\bR\x06direct\"\xf5\x01\n" +
 	"\x04Data\x12)\n" +
 	"\x06header\x18\x01 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x04R\x03age\x12\x14\n" +
@@ -1727,12 +1931,25 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\askipped\x18\x04 \x01(\bR\askipped\x12\x18\n" +
 	"\ascouted\x18\x05 \x01(\bR\ascouted\x12\x16\n" +
 	"\x06repair\x18\x06 \x01(\bR\x06repair\x12\x1b\n" +
-	"\tstart_age\x18\a \x01(\x04R\bstartAge\"\x7f\n" +
+	"\tstart_age\x18\a \x01(\x04R\bstartAge\x12\x14\n" +
+	"\x05doubt\x18\b \x01(\x04R\x05doubt\x12\x1b\n" +
+	"\tprior_age\x18\t \x01(\x04R\bpriorAge\"\xc4\x01\n" +
 	"\x05Scout\x12)\n" +
 	"\x06header\x18\x01 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x04R\x05start\x12\x18\n" +
 	"\aexpired\x18\x03 \x01(\bR\aexpired\x12\x1b\n" +
-	"\tstart_age\x18\x04 \x01(\x04R\bstartAge\"=\n" +
+	"\tstart_age\x18\x04 \x01(\x04R\bstartAge\x12\x14\n" +
+	"\x05doubt\x18\x05 \x01(\x04R\x05doubt\x12\x1b\n" +
+	"\tprior_age\x18\x06 \x01(\x04R\bpriorAge\x12\x10\n" +
+	"\x03age\x18\a \x01(\x04R\x03age\"B\n" +
+	"\x06Notice\x12\x10\n" +
+	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x10\n" +
+	"\x03age\x18\x02 \x01(\x04R\x03age\x12\x14\n" +
+	"\x05early\x18\x03 \x01(\bR\x05early\"]\n" +
+	"\x04Lack\x12)\n" +
+	"\x06header\x18\x01 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x14\n" +
+	"\x05stubs\x18\x02 \x01(\x06R\x05stubs\x12\x14\n" +
+	"\x05depth\x18\x03 \x01(\rR\x05depth\"=\n" +
 	"\x05Graft\x12\x1c\n" +
 	"\twatermark\x18\x01 \x01(\x04R\twatermark\x12\x16\n" +
 	"\x06resend\x18\x02 \x01(\bR\x06resend\"\a\n" +
@@ -1741,12 +1958,13 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x03low\x18\x01 \x01(\x04R\x03low\x12\x1c\n" +
 	"\twatermark\x18\x02 \x01(\x04R\twatermark\x12\x10\n" +
 	"\x03age\x18\x03 \x01(\x04R\x03age\x12\x14\n" +
-	"\x05stuck\x18\x04 \x01(\bR\x05stuck\"q\n" +
+	"\x05stuck\x18\x04 \x01(\bR\x05stuck\"\x85\x01\n" +
 	"\aConfirm\x12\x1c\n" +
 	"\twatermark\x18\x01 \x01(\x04R\twatermark\x12\x16\n" +
 	"\x06unread\x18\x02 \x01(\x04R\x06unread\x12\x18\n" +
 	"\arefused\x18\x03 \x03(\x04R\arefused\x12\x16\n" +
-	"\x06direct\x18\x04 \x01(\bR\x06directB.Z,github.com/golibp2pgossip/go-libp2p-gossip/pbb\x06proto3"
+	"\x06direct\x18\x04 \x01(\bR\x06direct\x12\x12\n" +
+	"\x04kept\x18\x05 \x01(\bR\x04keptB.Z,github.com/golibp2pgossip/go-libp2p-gossip/pbb\x06proto3"
 
 var (
 	file_go_libp2p_gossip_pb_gossip_proto_rawDescOnce sync.Once
@@ -1761,7 +1979,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP() []byte {
 }
 
 var file_go_libp2p_gossip_pb_gossip_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(Request_Kind)(0),      // 0: gossip.pb.Request.Kind
 	(Disconnect_Reason)(0), // 1: gossip.pb.Disconnect.Reason
@@ -1781,39 +1999,44 @@ var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(*Header)(nil),         // 15: gossip.pb.Header
 	(*Data)(nil),           // 16: gossip.pb.Data
 	(*Scout)(nil),          // 17: gossip.pb.Scout
-	(*Graft)(nil),          // 18: gossip.pb.Graft
-	(*Prune)(nil),          // 19: gossip.pb.Prune
-	(*Have)(nil),           // 20: gossip.pb.Have
-	(*Confirm)(nil),        // 21: gossip.pb.Confirm
+	(*Notice)(nil),         // 18: gossip.pb.Notice
+	(*Lack)(nil),           // 19: gossip.pb.Lack
+	(*Graft)(nil),          // 20: gossip.pb.Graft
+	(*Prune)(nil),          // 21: gossip.pb.Prune
+	(*Have)(nil),           // 22: gossip.pb.Have
+	(*Confirm)(nil),        // 23: gossip.pb.Confirm
 }
 var file_go_libp2p_gossip_pb_gossip_proto_depIdxs = []int32{
 	3,  // 0: gossip.pb.Frame.name:type_name -> gossip.pb.Name
 	16, // 1: gossip.pb.Frame.data:type_name -> gossip.pb.Data
 	17, // 2: gossip.pb.Frame.scout:type_name -> gossip.pb.Scout
-	18, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
-	19, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
-	20, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
-	21, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
-	5,  // 7: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
-	4,  // 8: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
-	6,  // 9: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
-	7,  // 10: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
-	13, // 11: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
-	14, // 12: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
-	8,  // 13: gossip.pb.Frame.request:type_name -> gossip.pb.Request
-	9,  // 14: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
-	10, // 15: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
-	11, // 16: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
-	12, // 17: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
-	0,  // 18: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
-	1,  // 19: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
-	15, // 20: gossip.pb.Data.header:type_name -> gossip.pb.Header
-	15, // 21: gossip.pb.Scout.header:type_name -> gossip.pb.Header
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	20, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
+	21, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
+	22, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
+	23, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
+	18, // 7: gossip.pb.Frame.notice:type_name -> gossip.pb.Notice
+	19, // 8: gossip.pb.Frame.lack:type_name -> gossip.pb.Lack
+	5,  // 9: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
+	4,  // 10: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
+	6,  // 11: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
+	7,  // 12: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
+	13, // 13: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
+	14, // 14: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
+	8,  // 15: gossip.pb.Frame.request:type_name -> gossip.pb.Request
+	9,  // 16: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
+	10, // 17: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
+	11, // 18: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
+	12, // 19: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
+	0,  // 20: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
+	1,  // 21: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
+	15, // 22: gossip.pb.Data.header:type_name -> gossip.pb.Header
+	15, // 23: gossip.pb.Scout.header:type_name -> gossip.pb.Header
+	15, // 24: gossip.pb.Lack.header:type_name -> gossip.pb.Header
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_go_libp2p_gossip_pb_gossip_proto_init() }
@@ -1828,6 +2051,8 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 		(*Frame_Prune)(nil),
 		(*Frame_Have)(nil),
 		(*Frame_Confirm)(nil),
+		(*Frame_Notice)(nil),
+		(*Frame_Lack)(nil),
 		(*Frame_Progress)(nil),
 		(*Frame_Hello)(nil),
 		(*Frame_Goodbye)(nil),
@@ -1846,7 +2071,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_go_libp2p_gossip_pb_gossip_proto_rawDesc), len(file_go_libp2p_gossip_pb_gossip_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -64,7 +64,10 @@ type Topic struct {
 
 	mu      sync.Mutex
 	core    *topic.Topic
-	now     time.Time
+	clock   topic.Clock
+	made    time.Time
+	now     time.Time // of the step, by the machine's clocks
+	coreNow time.Time // the same by clock, which counts sleep too
 	timer   *time.Timer
 	timerAt time.Time
 	waiters []*waiter
@@ -80,9 +83,10 @@ type Topic struct {
 // New returns a topic that stays off the network until Start, and its first handle.
 func New(shared *Shared, cfg Config) (*Topic, *topic.Handle) {
 	cfg.Topic.Rand, cfg.Topic.Validate = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), cfg.Validator != nil
-	t := &Topic{Shared: shared, cfg: cfg, now: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
+	t := &Topic{Shared: shared, cfg: cfg, made: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	t.core = topic.New(t.now, cfg.Topic, env{t})
+	t.readClock()
+	t.core = topic.New(t.coreNow, cfg.Topic, env{t})
 	t.core.SetSearching(true)
 	return t, t.core.Open(0)
 }
@@ -107,8 +111,13 @@ func (t *Topic) Unlock() { t.mu.Unlock() }
 
 // Begin starts a step under the lock.
 func (t *Topic) Begin() {
+	t.readClock()
+	t.core.Begin(t.coreNow)
+}
+
+func (t *Topic) readClock() {
 	t.now = time.Now()
-	t.core.Begin(t.now)
+	t.coreNow = t.clock.Read(t.now, t.now.Sub(t.made))
 }
 
 // Enter takes the lock and starts a step.
@@ -152,8 +161,9 @@ func (t *Topic) finish() {
 
 // setTimer only ever brings the timer forward. One that fires early costs a step.
 func (t *Topic) setTimer() {
-	at := t.core.Deadline()
-	if at.IsZero() || !t.timerAt.IsZero() && !at.Before(t.timerAt) {
+	due := t.core.Deadline()
+	at := t.now.Add(due.Sub(t.coreNow)) // Timers stand still in a sleep.
+	if due.IsZero() || !t.timerAt.IsZero() && !at.Before(t.timerAt) {
 		return
 	}
 	if t.timerAt = at; t.timer != nil {

@@ -2,9 +2,11 @@ package driver
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/gammazero/deque"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
@@ -15,6 +17,8 @@ import (
 const (
 	// maxValidators is how many publishers' messages one topic validates at once.
 	maxValidators = 64
+	// judgedEvery is how long the verdicts on a part of a batch wait for the rest.
+	judgedEvery = 25 * time.Millisecond
 	// maxReceipts is how many receipts may be due, or wait for their message.
 	maxReceipts = 1 << 20
 )
@@ -41,7 +45,7 @@ func (t *Topic) Publish(h *topic.Handle, payload []byte, direct bool, receipt fu
 func (t *Topic) sign() {
 	t.Enter()
 	defer t.Exit()
-	for d := t.core.NextDraft(); d != nil; d = t.core.NextDraft() {
+	for d := t.core.NextDraft(t.now); d != nil; d = t.core.NextDraft(t.now) {
 		t.Exit()
 		b, err := d.Build()
 		if err == nil {
@@ -116,10 +120,19 @@ func (t *Topic) validate() {
 		}
 		j := v.jobs.PopFront()
 		t.mu.Unlock()
+		t.judge(j)
+	}
+}
 
-		valid := j.Batch.Strip(func(seq uint64, payload []byte) bool {
-			return t.ctx.Err() != nil || t.cfg.Validator(t.ctx, &j.Batch.Header, j.Via, seq, payload) != nil
-		})
-		t.Step(func() { t.core.Validated(j, valid) })
+func (t *Topic) judge(j *plumtree.Job) {
+	b, reportedAt := j.Batch, time.Now()
+	var rejected [batch.MaxCount]bool
+	for seq, item := range b.All() {
+		rejected[seq-b.First] = !item.Stub && (t.ctx.Err() != nil || t.cfg.Validator(t.ctx, &b.Header, j.Via, seq, item.Bytes) != nil)
+		if seq == b.Last() || time.Since(reportedAt) >= judgedEvery {
+			valid := b.Strip(func(seq uint64, _ []byte) bool { return rejected[seq-b.First] })
+			t.Step(func() { t.core.Validated(j, valid, seq) })
+			reportedAt = time.Now()
+		}
 	}
 }

@@ -11,15 +11,16 @@ import (
 
 // Why we end a stream. Any other error is a failure of the stream itself.
 var (
-	ErrStalled   = errors.New("peer owes an answer and has moved no bytes")
-	ErrViolation = errors.New("protocol violation")
-	ErrReplaced  = errors.New("stream replaced")
-	ErrResetPeer = errors.New("stream reset by ResetPeer")
-	ErrBlocked   = errors.New("peer is blocked")
-	ErrShutdown  = errors.New("node is shutting down")
-	ErrPenalised = errors.New("peer must wait before it opens another stream")
-	ErrLimited   = errors.New("peer is reachable only through a limited connection, see WithLimitedConns")
-	ErrResources = errors.New("resource manager refused")
+	ErrStalled     = errors.New("peer owes an answer and has moved no bytes")
+	ErrViolation   = errors.New("protocol violation")
+	ErrReplaced    = errors.New("stream replaced")
+	ErrResetPeer   = errors.New("stream reset by ResetPeer")
+	ErrBlocked     = errors.New("peer is blocked")
+	ErrShutdown    = errors.New("node is shutting down")
+	ErrPenalised   = errors.New("peer must wait before it opens another stream")
+	ErrLimited     = errors.New("peer is reachable only through a limited connection, see WithLimitedConns")
+	ErrResources   = errors.New("resource manager refused")
+	ErrFrameMemory = fmt.Errorf("%w memory", ErrResources)
 )
 
 // Violation returns an error that matches ErrViolation.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
-	"github.com/libp2p/go-msgio"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
@@ -31,11 +30,14 @@ type Owner interface {
 	Stalled(cause error)
 }
 
-// Config is what a node's streams have in common.
+// Config is what a Stream is made with.
 type Config struct {
 	Tasks          *task.Group
 	Timeout        time.Duration
 	MaxMessageSize int
+	// Starved has a frame that the resource manager refuses read without its larger
+	// payloads. Otherwise the stream fails, so that the frame comes again whole.
+	Starved bool
 }
 
 // A Stream has one goroutine that uses In, and one that uses Out.
@@ -59,8 +61,8 @@ func New(raw network.Stream, cfg Config, owner Owner) (*Stream, error) {
 	}
 	frame := wire.MaxFrameSize(cfg.MaxMessageSize)
 	s := &Stream{Watchdog: Watchdog{tasks: cfg.Tasks, timeout: cfg.Timeout, frame: frame, owner: owner}}
-	s.In.source = streamSource{raw: raw, dog: &s.Watchdog}
-	s.In.frames = msgio.NewVarintReaderSize(bufio.NewReaderSize(&s.In.source, readBufferSize), frame)
+	s.In = Reader{source: streamSource{raw: raw, dog: &s.Watchdog}, starved: cfg.Starved}
+	s.In.buffered = bufio.NewReaderSize(&s.In.source, readBufferSize)
 	circuit, _ := raw.Conn().Stat().Extra[client.StatLimitData].(uint64)
 	s.Out = Writer{raw: raw, dog: &s.Watchdog, budget: int(min(circuit/2, math.MaxInt32))}
 	return s, nil

@@ -1,12 +1,14 @@
 package framing
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
 
+	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-msgio"
+	"github.com/multiformats/go-varint"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
@@ -27,9 +29,10 @@ var ErrPeerClosed = errors.New("peer closed the stream without a goodbye")
 
 // A Reader reads one stream's messages.
 type Reader struct {
-	source  streamSource
-	frames  msgio.Reader
-	decoder wire.Decoder
+	source   streamSource
+	buffered *bufio.Reader
+	starved  bool
+	decoder  wire.Decoder
 }
 
 // streamSource tells the watchdog of what it reads, and remembers how reading ended.
@@ -53,37 +56,62 @@ func (s *streamSource) Read(buf []byte) (int, error) {
 
 // Next returns the next message. A frame over the limit is refused by its length alone.
 func (r *Reader) Next(limit int) (topic string, m wire.Message, err error) {
-	size, err := r.frames.NextMsgLen()
+	length, err := varint.ReadUvarint(r.buffered)
 	switch {
 	case err == io.EOF: // A dead yamux connection wraps EOF too.
 		return "", nil, ErrPeerClosed
 	case err != nil:
 		return "", nil, r.explain(err)
-	case size < 0 || size > limit:
-		return "", nil, fault.Violation("frame of %d bytes, the limit is %d", uint64(size), limit)
+	case length > uint64(limit):
+		return "", nil, fault.Violation("frame of %d bytes, the limit is %d", length, limit)
 	}
+	size := int(length)
 	if size > largestProgress {
 		r.source.dog.startFrame()
 	}
-	if extra := min(size, maxReservation) - reservedFrame; extra > 0 {
-		scope := r.source.raw.Scope()
-		if err := scope.ReserveMemory(extra, network.ReservationPriorityAlways); err != nil {
-			return "", nil, fmt.Errorf("%w memory for a frame of %d bytes: %w", fault.ErrResources, size, err)
-		}
-		defer scope.ReleaseMemory(extra)
-	}
-	frame, err := r.frames.ReadMsg()
-	defer r.frames.ReleaseMsg(frame)
-	if err != nil {
-		return "", nil, r.explain(err)
-	}
-	if topic, m, err = r.decoder.Decode(frame); err != nil {
-		return "", nil, fault.Violation("%w", err)
+	if topic, m, err = r.decode(size); err != nil {
+		return "", nil, err
 	}
 	if _, isProgress := m.(wire.Progress); !isProgress || size > largestProgress {
 		r.source.dog.endFrame()
 	}
 	return topic, m, nil
+}
+
+// decode reads a frame within what the resource manager grants.
+func (r *Reader) decode(size int) (topic string, m wire.Message, err error) {
+	var frame []byte
+	release, refusal := r.reserve(size)
+	switch {
+	case refusal == nil:
+		defer release()
+		frame = pool.Get(size)
+		defer pool.Put(frame)
+		_, err = io.ReadFull(r.buffered, frame)
+	case r.starved:
+		frame, err = wire.ReadStripped(r.buffered, size, reservedFrame/2)
+	default:
+		return "", nil, fmt.Errorf("%w for a frame of %d bytes: %w", fault.ErrFrameMemory, size, refusal)
+	}
+	if err != nil && r.source.err != nil {
+		return "", nil, r.explain(err)
+	}
+	if err == nil {
+		topic, m, err = r.decoder.Decode(frame)
+	}
+	if err != nil {
+		return "", nil, fault.Violation("%w", err)
+	}
+	return topic, m, nil
+}
+
+func (r *Reader) reserve(size int) (release func(), err error) {
+	extra := min(size, maxReservation) - reservedFrame
+	if extra <= 0 {
+		return func() {}, nil
+	}
+	scope := r.source.raw.Scope()
+	return func() { scope.ReleaseMemory(extra) }, scope.ReserveMemory(extra, network.ReservationPriorityAlways)
 }
 
 // explain tells the peer's faults from the network's, for an error inside a frame.

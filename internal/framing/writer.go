@@ -18,15 +18,16 @@ var writeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // A Writer writes one stream's messages.
 type Writer struct {
-	raw     network.Stream
-	dog     *Watchdog
-	encoder wire.Encoder
-	limit   int // the largest payload that the peer takes
-	budget  int // the most payload of one batch that a relay's circuit is trusted with; 0 for no limit
+	raw      network.Stream
+	dog      *Watchdog
+	encoder  wire.Encoder
+	features wire.Features
+	limit    int // the largest payload that the peer takes
+	budget   int // the most payload of one batch that a relay's circuit is trusted with; 0 for no limit
 }
 
-// SetLimit sets the largest payload that the peer takes, before the first batch is written.
-func (w *Writer) SetLimit(bytes int) { w.limit = bytes }
+// SetPeer says what the peer takes, before anything but our Hello is written.
+func (w *Writer) SetPeer(h wire.Hello) { w.limit, w.features = h.MaxMessageSize, h.Features }
 
 // fit replaces by their digests the payloads that cannot get through. A batch that
 // no circuit can carry whole would be tried for ever.
@@ -56,7 +57,10 @@ func (w *Writer) Write(round []wire.Addressed) (err error) {
 	}()
 	owed := false
 	for _, out := range round {
+		out.Message = w.features.Restrict(out.Message)
 		switch m := out.Message.(type) {
+		case nil:
+			continue
 		case wire.Progress:
 		case wire.Data:
 			owed = true

@@ -19,8 +19,12 @@ const (
 	// How many inbound streams may wait for their hello, from one peer and from all.
 	maxGreetingsPerPeer = 8
 	maxGreetings        = 1024
-	// maxPenalties bounds the peers whose return we delay. A further one is only reset.
-	maxPenalties = 4096
+	// maxRecords bounds the peers whose failures we remember. A further one is only reset.
+	maxRecords = 4096
+	// A peer is starved once this many of its frames have been refused memory, each within
+	// starvedFor of the last. Before that the shortage may pass, and a retry loses nothing.
+	starvedAfter = 3
+	starvedFor   = time.Minute
 )
 
 // A Gate is safe for concurrent use.
@@ -31,12 +35,19 @@ type Gate struct {
 	mu        sync.Mutex
 	greetings map[peer.ID]int
 	total     int // the sum of greetings
-	penalties map[peer.ID]time.Time
+	records   map[peer.ID]record
+}
+
+// A record is what a peer's late failures still count for.
+type record struct {
+	penaltyEnd  time.Time
+	refusals    int // of memory for its frames
+	refusalsEnd time.Time
 }
 
 // New returns a gate that shuts a peer out for this long after a violation.
 func New(penalty time.Duration) *Gate {
-	return &Gate{penalty: penalty, greetings: make(map[peer.ID]int), penalties: make(map[peer.ID]time.Time)}
+	return &Gate{penalty: penalty, greetings: make(map[peer.ID]int), records: make(map[peer.ID]record)}
 }
 
 // Block shuts p out until Unblock.
@@ -61,7 +72,7 @@ func (g *Gate) Refusal(p peer.ID) error {
 	switch {
 	case g.Blocked(p):
 		return fault.ErrBlocked
-	case time.Now().Before(g.penalties[p]):
+	case time.Now().Before(g.records[p].penaltyEnd):
 		return fault.ErrPenalised
 	}
 	return nil
@@ -69,16 +80,31 @@ func (g *Gate) Refusal(p peer.ID) error {
 
 // Failed notes why a stream with p ended.
 func (g *Gate) Failed(p peer.ID, cause error) {
-	if !errors.Is(cause, fault.ErrViolation) {
+	violation := errors.Is(cause, fault.ErrViolation)
+	if !violation && !errors.Is(cause, fault.ErrFrameMemory) {
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(g.penalties, func(_ peer.ID, until time.Time) bool { return !now.Before(until) })
-	if len(g.penalties) < maxPenalties {
-		g.penalties[p] = now.Add(g.penalty)
+	maps.DeleteFunc(g.records, func(_ peer.ID, r record) bool { return !now.Before(r.penaltyEnd) && !now.Before(r.refusalsEnd) })
+	r, known := g.records[p]
+	if violation {
+		r.penaltyEnd = now.Add(g.penalty)
+	} else {
+		r.refusals, r.refusalsEnd = r.refusals+1, now.Add(starvedFor)
 	}
+	if known || len(g.records) < maxRecords {
+		g.records[p] = r
+	}
+}
+
+// Starved reports whether the resource manager keeps refusing p's frames, so that
+// another retry would only fail again.
+func (g *Gate) Starved(p peer.ID) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.records[p].refusals >= starvedAfter && time.Now().Before(g.records[p].refusalsEnd)
 }
 
 // Enter counts an inbound stream that awaits its hello. Exit must follow a nil.

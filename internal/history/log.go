@@ -8,11 +8,12 @@ import (
 )
 
 // A Log is the batches of one source. They rise in seq and never fall in Born, may
-// have holes between them, and end with those that are pinned.
+// have holes between them, and end with those that are pinned. Their times outlive them.
 type Log struct {
 	Source  batch.Source
 	entries []*Entry
 	pinned  int
+	times   timeline
 }
 
 // Since returns the entries that end after seq. The result is valid until the log changes.

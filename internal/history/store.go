@@ -57,7 +57,8 @@ func (s *Store) Bytes() int { return s.logged + s.lent }
 // Len returns the length of the eviction queue.
 func (s *Store) Len() int { return s.queue.Len() }
 
-// Append adds the next batch of a log, pinned. Unpin makes it evictable.
+// Append adds the next batch of a log, pinned. Unpin makes it evictable. Seqs that it
+// passes over must have been told to [Log.Skip].
 func (s *Store) Append(l *Log, b *batch.Batch, via peer.ID, born, now time.Duration) *Entry {
 	e := &Entry{Batch: b, Via: via, Born: born, Stored: now, log: l}
 	if n := len(l.entries); n > 0 {
@@ -66,6 +67,7 @@ func (s *Store) Append(l *Log, b *batch.Batch, via peer.ID, born, now time.Durat
 		e.offset = previous.offset + int64(previous.Batch.Cost())
 	}
 	l.entries = append(l.entries, e)
+	l.times.add(run{last: b.Last(), earliest: e.Born, latest: e.Born, exact: true})
 	l.pinned++
 	s.logged += b.Cost()
 	s.pinned += b.Cost()

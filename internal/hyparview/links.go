@@ -65,10 +65,11 @@ type link struct {
 type origin uint8
 
 const (
-	fromSearch origin = iota // to fill a free slot
-	fromTarget               // it is a bootstrap or a lost peer
-	fromWalk                 // its ForwardJoin ended here
-	fromProbe                // it may have been cut off by a mass failure
+	fromSearch  origin = iota // to fill a free slot
+	fromTarget                // it is a bootstrap or a lost peer
+	fromWalk                  // its ForwardJoin ended here
+	fromProbe                 // it may have been cut off by a mass failure
+	fromCanvass               // the present neighbours will not do
 )
 
 // A request is a Request of ours that has no answer yet.
@@ -86,7 +87,7 @@ func (v *View) reserves(r request) bool { return r.reserved.After(v.now) }
 
 // insists reports whether the link is worth an eviction on our side.
 func (r request) insists() bool {
-	return r.kind == wire.Join || r.kind == wire.Merge || r.origin == fromWalk
+	return r.kind == wire.Join || r.kind == wire.Merge || r.origin == fromWalk || r.origin == fromCanvass
 }
 
 // ask sends a Request to a peer that is not engaged. The result is valid until
@@ -189,6 +190,7 @@ func (v *View) onDisconnect(from wire.Contact, m wire.Disconnect) {
 		v.refused(r, m.Reason, contacts)
 	} else if m.Reason == wire.Left {
 		take(&v.passive, from.ID)
+		v.RuleOut(from.ID)
 	}
 }
 
@@ -208,6 +210,7 @@ func (v *View) linkEnded(l link, reason wire.Reason, contacts []wire.Contact) {
 	} else {
 		v.unlink(l.ID, Evicted)
 		v.met(l.Contact, refusedUrgent)
+		v.polled(l.Contact, declined)
 	}
 	v.env.Release(l.ID)
 	v.learn(contacts)
@@ -230,6 +233,9 @@ func (v *View) refused(r request, reason wire.Reason, contacts []wire.Contact) {
 	default:
 		v.search.refusals--
 		v.met(r.Contact, refusedUrgent)
+	}
+	if reason != wire.Left {
+		v.polled(r.Contact, declined)
 	}
 	v.learn(contacts)
 	// The first contact is a neighbour of the refuser, so a link to it joins
@@ -255,7 +261,7 @@ func (v *View) referral(contacts []wire.Contact) (wire.Contact, bool) {
 // link is rerouted through c rather than cut. Unless we chose c, the eviction
 // is subject to evictionRate and keptChoices.
 func (v *View) evictFor(c wire.Contact, chosen bool) bool {
-	if v.cfg.Active == 1 {
+	if v.cfg.Active == 1 && v.phase == member {
 		return false // it would only leave another peer alone, which would ask in turn
 	}
 	protect := !chosen && count(v.links, func(l link) bool { return l.chosen }) <= keptChoices

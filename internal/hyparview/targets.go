@@ -34,6 +34,7 @@ type target struct {
 	wire.Contact
 	timer
 	bootstrap bool
+	absent    bool             // its last word was that it is not in the topic
 	kind      wire.RequestKind // Join until the first answer, Merge when lost, else Spare
 	lost      time.Time
 	flap      time.Duration // see link.flap
@@ -103,12 +104,13 @@ func (v *View) settle(t *target) {
 	if !t.bootstrap {
 		take(&v.targets, t.ID)
 	}
-	t.due, t.kind, t.flap = time.Time{}, wire.Spare, 0
+	t.due, t.kind, t.flap, t.absent = time.Time{}, wire.Spare, 0, false
 }
 
 // unreachable follows a Request that failed or timed out.
 func (v *View) unreachable(p peer.ID) {
 	v.addTombstone(p)
+	v.polled(wire.Contact{ID: p}, silent)
 	if t := v.target(p); t != nil {
 		v.schedule(&t.timer, retryBackoff)
 		v.detectMassFailure()
@@ -128,6 +130,9 @@ func (v *View) dismiss(p peer.ID) {
 func (v *View) absent(p peer.ID) {
 	v.dismiss(p)
 	find(v.gone, p).left = true
+	if v.RuleOut(p); v.target(p) != nil {
+		v.target(p).absent = true
+	}
 }
 
 // parted handles a neighbour that left the topic.
@@ -138,9 +143,10 @@ func (v *View) parted(p peer.ID) {
 	v.absent(p)
 }
 
-// hurry cuts short the wait for a target that has been seen again.
+// hurry cuts short the wait for a target that has been seen again. The wait after a
+// flap stands: that peer never was out of sight.
 func (v *View) hurry(t *target) {
-	if t.due.After(v.now) && t.hurries.allow(v.now, hurryRate) {
+	if t.wait > 0 && t.due.After(v.now) && t.hurries.allow(v.now, hurryRate) {
 		t.due = v.now
 	}
 }

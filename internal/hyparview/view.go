@@ -54,7 +54,8 @@ type Env interface {
 	WantPeers()
 }
 
-// phase is how far a View is on its way out.
+// phase is how far a View is on its way out. The caller sets it, and runs the leave: Retire
+// moves it from member to either of the next two and between them, and Leave ends it for good.
 type phase uint8
 
 const (
@@ -80,6 +81,7 @@ type View struct {
 	callers  []caller
 
 	search  search
+	canvass canvass
 	joins   int   // Joins that bootstrap peers may still be asked to grant
 	check   timer // asks after a bootstrap peer that is no neighbour
 	shuffle timer
@@ -123,6 +125,7 @@ func (v *View) Failed(now time.Time, p peer.ID) {
 	v.now = now
 	if l, ok := v.unlink(p, Failed); ok {
 		v.lose(l)
+		v.polled(l.Contact, silent)
 	} else if _, ok := take(&v.requests, p); ok {
 		v.unreachable(p)
 	}
@@ -150,6 +153,7 @@ func (v *View) Drop(now time.Time, p peer.ID) {
 		v.disconnect(r.Contact, r.id, wire.Refused, nil)
 	}
 	v.dismiss(p)
+	v.RuleOut(p)
 	v.Tick(now)
 }
 
@@ -168,7 +172,7 @@ func (v *View) Retire(now time.Time, needNeighbor bool) {
 
 // Leave ends every link and withdraws every Request, for good.
 func (v *View) Leave(now time.Time) {
-	v.now, v.phase = now, left
+	v.now, v.phase, v.canvass = now, left, canvass{}
 	// Neighbours are introduced in pairs, so that each pair can fill the two
 	// slots that we vacate with one link.
 	links := slices.Clone(v.links)
@@ -196,6 +200,7 @@ func (v *View) Leave(now time.Time) {
 func (v *View) Tick(now time.Time) {
 	v.now, v.deadline = now, time.Time{}
 	v.expireRequests()
+	v.pollMembers()
 	if v.open() {
 		v.retryTargets()
 		v.fillSlots()

@@ -1,75 +1,49 @@
 package plumtree
 
 import (
-	"container/list"
-	"time"
+	"hash/maphash"
+
+	"github.com/gammazero/deque"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 )
 
-// bookmarkLife lets memory come back after publishers have come and gone.
-const bookmarkLife = time.Hour
-
-// A bookmark is where our readers stopped in a source that we have forgotten.
-// Should it return, they get a gap for what they missed, and nothing twice.
+// A bookmark is where our readers stopped in a source that we have forgotten. Should
+// it return, however much later, they get a gap for what they missed, and nothing twice.
 type bookmark struct {
-	id             batch.Source
-	first, reached uint64
-	firstBorn, at  instant
+	reached uint64
+	at      instant // when that seq was published, at the latest
 }
 
-// bookmarks keeps those of the last MaxSources sources that were forgotten.
+// bookmarks keeps those of the last MaxSources sources that were forgotten, in about
+// 60 bytes each. They go by a keyed hash, with which no peer can make two collide.
 type bookmarks struct {
-	byID  map[batch.Source]*list.Element
-	byAge list.List // oldest first
+	seed  maphash.Seed
+	byKey map[uint64]bookmark
+	order deque.Deque[uint64] // the keys, oldest first
+	// lostThrough is the time of the newest that has gone. Of messages up to then we
+	// cannot tell whether we have had them.
+	lostThrough instant
 }
 
-func (b *bookmarks) note(s *source, now instant) {
-	if len(b.byID) == MaxSources {
-		b.remove(b.byAge.Front())
+func (b *bookmarks) find(id batch.Source) bookmark {
+	if b.byKey == nil {
+		return bookmark{}
 	}
-	if b.byID == nil {
-		b.byID = make(map[batch.Source]*list.Element)
-	}
-	b.byID[s.id] = b.byAge.PushBack(bookmark{
-		id: s.id, first: s.first, reached: max(s.delivered, s.top.Last()), firstBorn: s.firstBorn, at: now,
-	})
+	return b.byKey[maphash.Comparable(b.seed, id)]
 }
 
-func (b *bookmarks) remove(el *list.Element) bookmark {
-	m := b.byAge.Remove(el).(bookmark)
-	if delete(b.byID, m.id); len(b.byID) == 0 {
-		b.byID = nil // A map keeps its room.
+func (b *bookmarks) note(id batch.Source, m bookmark) {
+	if b.byKey == nil {
+		b.seed, b.byKey = maphash.MakeSeed(), make(map[uint64]bookmark)
 	}
-	return m
-}
-
-// reached returns the last seq of a bookmark, or 0 if there is none.
-func (b *bookmarks) reached(id batch.Source) uint64 {
-	if el := b.byID[id]; el != nil {
-		return el.Value.(bookmark).reached
+	key := maphash.Comparable(b.seed, id)
+	if _, known := b.byKey[key]; !known {
+		b.order.PushBack(key)
 	}
-	return 0
-}
-
-// resume starts a newly verified source at its bookmark, if it has one.
-func (b *bookmarks) resume(s *source) {
-	if el := b.byID[s.id]; el != nil {
-		m := b.remove(el)
-		s.first, s.firstBorn, s.received = m.first, m.firstBorn, m.reached
-		s.start()
-	}
-}
-
-func (b *bookmarks) expiryAt() instant {
-	if el := b.byAge.Front(); el != nil {
-		return el.Value.(bookmark).at + bookmarkLife
-	}
-	return never
-}
-
-func (b *bookmarks) expire(now instant) {
-	for b.expiryAt() <= now {
-		b.remove(b.byAge.Front())
+	if b.byKey[key] = m; b.order.Len() > MaxSources {
+		oldest := b.order.PopFront()
+		b.lostThrough = max(b.lostThrough, b.byKey[oldest].at+holeGrace) // Others date a message a little later.
+		delete(b.byKey, oldest)
 	}
 }

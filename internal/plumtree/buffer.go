@@ -24,7 +24,7 @@ const (
 
 // A Job is a batch that has been received and is not delivered yet.
 type Job struct {
-	// Batch and Via do not change while the validator has the job.
+	// While the validator has the job, only its own calls of Validated change Batch.
 	Batch *batch.Batch
 	Via   peer.ID
 
@@ -34,6 +34,7 @@ type Job struct {
 	charged int
 	born    instant
 	arrived instant
+	judged  uint64        // the seq up to which readers have had it already, or 0
 	lost    uint64        // messages given up on just before it
 	end     *batch.Header // instead of Batch, when nothing follows the lost ones
 }
@@ -155,10 +156,10 @@ func (b *buffer) hasRoom() bool { return b.bytes <= 10*b.headroom() }
 func (b *buffer) hasRoomInLine(l *link) bool { return l.quota.inLine == 0 && b.hasRoom() }
 
 // hasRoomFor favours the batch that a source waits for, which frees the others.
-func (b *buffer) hasRoomFor(j *Job) bool {
+func (b *buffer) hasRoomFor(j *Job, awaitsEpoch bool) bool {
 	s, l := j.source, j.link
 	isNext := j.Batch.First == s.received+1
-	fillsHole := isNext && !j.Batch.Lacks(b.cfg.MaxMessageSize)
+	fillsHole := isNext && !awaitsEpoch && !j.Batch.Lacks(b.cfg.MaxMessageSize)
 	switch {
 	case !isNext && s.edge(l).needsResend():
 		return false // It will all be sent again.
@@ -183,4 +184,21 @@ func dropFirst[T any](queue []T) []T {
 	}
 	clear(queue[:1])
 	return queue[1:]
+}
+
+// told returns how far our readers have been told of s.
+func (s *source) told() uint64 {
+	if len(s.line.jobs) > 0 {
+		return max(s.delivered, s.line.jobs[0].judged)
+	}
+	return s.delivered
+}
+
+// advanceTo returns the messages up to seq that readers have not had yet, and counts them as had.
+func (j *Job) advanceTo(seq uint64) *batch.Batch {
+	b, from := j.Batch, max(j.Batch.First, j.judged+1)
+	if j.judged = seq; from == b.First && seq == b.Last() {
+		return b
+	}
+	return b.Part(from, seq)
 }

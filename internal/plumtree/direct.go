@@ -22,7 +22,8 @@ func (u *upstream) onDirect(l *link, b *batch.Batch) {
 	in.received = b.Last()
 	switch waiting := len(in.line.jobs) > 0; {
 	case !u.cfg.Validate:
-		u.acceptDirect(l, b)
+		u.env.Deliver(Delivery{Batch: b, Via: l.peer})
+		u.confirmDirect(l, b.Source, b.Last(), addRefusals(nil, in.answered, b))
 	case waiting && u.buffer.full: // It is refused in its turn.
 	case !waiting && !u.buffer.hasRoom():
 		u.refuseDirect(l, b.Source)
@@ -31,21 +32,23 @@ func (u *upstream) onDirect(l *link, b *batch.Batch) {
 	}
 }
 
-func (u *upstream) directValidated(j *Job) {
-	l, in := j.link, &j.link.direct
-	defer u.buffer.release(j)
+func (u *upstream) directValidated(j *Job, through uint64) {
+	l, in, b := j.link, &j.link.direct, j.Batch
+	if through == b.Last() {
+		defer u.buffer.release(j)
+	}
 	if l.phase == closed {
 		return
 	}
-	u.buffer.dequeue(&in.line)
-	if u.acceptDirect(l, j.Batch); len(in.line.jobs) == 0 && in.answered < in.received {
-		u.refuseDirect(l, j.Batch.Source)
+	u.env.Deliver(Delivery{Batch: j.advanceTo(through), Via: l.peer})
+	if through < b.Last() { // A publisher may heed only the answer to a whole batch, which must repeat this one.
+		u.env.Send(l.peer, wire.Confirm{Source: b.Source, Watermark: through, Refused: addRefusals(nil, in.answered, b), Direct: true})
+		return
 	}
-}
-
-func (u *upstream) acceptDirect(l *link, b *batch.Batch) {
-	u.env.Deliver(Delivery{Batch: b, Via: l.peer})
-	u.confirmDirect(l, b.Source, b.Last(), addRefusals(nil, l.direct.answered, b))
+	u.buffer.dequeue(&in.line)
+	if u.confirmDirect(l, b.Source, through, addRefusals(nil, in.answered, b)); len(in.line.jobs) == 0 && in.answered < in.received {
+		u.refuseDirect(l, b.Source)
+	}
 }
 
 // refuseDirect answers all the batches of l that have no answer yet.

@@ -99,7 +99,7 @@ func (d *downstream) feedOne(s *source, l *link, send func(*link, wire.Data) boo
 	e := s.edge(l)
 	from := e.sent
 	if from == 0 { // The peer is new to the source, and gets only its share.
-		seq, _, _ := d.owed(s, l)
+		seq := d.shareOf(s, l).Maybe
 		from, e.read = seq-1, seq-1
 		if from >= s.delivered {
 			e.sent, e.skippedTo = from, from
@@ -108,7 +108,7 @@ func (d *downstream) feedOne(s *source, l *link, send func(*link, wire.Data) boo
 	}
 	en := s.log.After(from)
 	if en == nil {
-		d.env.Send(l.peer, wire.Scout{Header: s.last, Start: d.startFor(s, l, false), Expired: true})
+		d.env.Send(l.peer, wire.Scout{Header: s.last, Start: d.startFor(s, l, false), Expired: true, Age: d.now - s.log.Latest()})
 		e.sent, e.told = s.delivered, max(e.told, s.delivered)
 		return true
 	}

@@ -44,19 +44,16 @@ func (t *Tree) Offered(p peer.ID) (offers []Position) {
 	return offers
 }
 
-// Delivered returns our watermark in a source.
+// Delivered returns how far our readers have been told of a source.
 func (t *Tree) Delivered(id batch.Source) uint64 {
 	if s := t.sources.byID[id]; s != nil {
-		return s.delivered
+		return s.told()
 	}
-	return 0
+	return t.sources.bookmarks.find(id).reached
 }
 
 // DirectAnswered returns the last of a neighbour's direct messages that we have answered.
 func (t *Tree) DirectAnswered(p peer.ID) uint64 { return t.links.find(p).direct.answered }
-
-// StopConfirming is for good: our copies are about to go.
-func (t *Tree) StopConfirming() { t.report.handingOver = true }
 
 // HandOver announces to a neighbour what we hold for it, and returns that.
 func (t *Tree) HandOver(now time.Time, p peer.ID) (owed []Position) {
@@ -82,5 +79,5 @@ func (t *Tree) Lacking(p peer.ID, at Position) uint64 {
 
 // holdsFor takes a link that has not answered yet to be owed anything.
 func (t *Tree) holdsFor(s *source, l *link) bool {
-	return s.log.After(0) != nil && (l.phase != open || t.owes(s, l))
+	return s.log.After(0) != nil && (l.phase != open || t.shareOf(s, l).Sure <= s.delivered)
 }

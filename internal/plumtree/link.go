@@ -26,11 +26,13 @@ type link struct {
 	slot  int
 	phase linkPhase
 
-	upAt     instant
-	rtt      time.Duration
-	horizon  instant // the peer wants what was published since
-	answered bool    // we have answered its opening Ask
-	leaving  bool    // it waits to hear of each step of our watermarks
+	upAt      instant
+	rtt       time.Duration
+	transit   time.Duration // of a frame from the peer
+	horizon   instant       // the peer wants what was published since
+	answered  bool          // we have answered its opening Ask
+	intent    intent
+	published *source // its own present epoch, once we have something of that to confirm
 
 	// sources are those that have an edge with it, so that a link's cost depends on
 	// what passed over it and not on how many publishers the topic has seen.
@@ -109,14 +111,12 @@ func (t *Tree) LinkDown(now time.Time, p peer.ID, drain bool) {
 		t.down.drainBacklog(l)
 	}
 	sources := l.liveSources()
-	l.phase, t.links.slots[l.slot] = closed, nil
-	l.sources, l.outflow = nil, outflow{}
 	for _, s := range sources {
+		t.report.linkDown(s, l)
 		s.edges[l.slot] = edge{}
-		if s.id.Publisher == p {
-			s.confirmed = 0
-		}
 	}
+	l.phase, t.links.slots[l.slot] = closed, nil
+	l.sources, l.published, l.outflow, l.deferred = nil, nil, outflow{}, nil
 	t.up.linkDown(l, sources)
 	for _, s := range sources {
 		t.report.changed(s)
@@ -126,7 +126,12 @@ func (t *Tree) LinkDown(now time.Time, p peer.ID, drain bool) {
 func (t *Tree) onAsk(l *link, m wire.Ask) {
 	switch {
 	case m.Leaving:
-		l.leaving = true
+		for _, s := range l.liveSources() {
+			if e := s.edge(l); l.intent == stays {
+				e.kept = e.has
+			}
+		}
+		l.intent = leaving
 	case !l.answered:
 		l.answered = true
 		t.env.Send(l.peer, t.report.answer())
@@ -135,6 +140,12 @@ func (t *Tree) onAsk(l *link, m wire.Ask) {
 
 func (t *Tree) onAnswer(l *link, m wire.Answer) {
 	if m.Leaving {
+		if l.intent == unasked && t.report.confirming != ConfirmAll {
+			l.intent = stays
+			for _, s := range l.liveSources() {
+				t.report.changed(s)
+			}
+		}
 		return
 	}
 	if l.phase == opening {
@@ -142,17 +153,20 @@ func (t *Tree) onAnswer(l *link, m wire.Answer) {
 	}
 	// The answer was under way for less than the round trip. The two clocks
 	// narrow that down if they agree with it; otherwise we err towards sending more.
-	transit := t.origin.Add(t.now).Sub(time.Unix(0, m.Clock))
-	if transit < 0 || transit > l.rtt {
-		transit = l.rtt
+	if l.transit = t.origin.Add(t.now).Sub(time.Unix(0, m.Clock)); l.transit < 0 || l.transit > l.rtt {
+		l.transit = l.rtt
 	}
-	if l.horizon = t.now - transit - m.Age; l.phase == open {
+	if l.horizon = t.now - l.transit - m.Age; l.phase == open {
 		return
 	}
 	l.phase = open
+	t.up.openWithNotices(l)
 	for _, s := range append(l.liveSources(), t.sources.activeSince(l.horizon)...) {
 		t.down.feed(s, l)
 		t.report.tell(s, l, true)
+		if s.inquiry != nil && s.inquiry.said.Header != nil {
+			t.env.Send(l.peer, s.inquiry.said)
+		}
 	}
 }
 

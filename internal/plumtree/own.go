@@ -15,10 +15,7 @@ func (t *Tree) Publish(now time.Time, b *batch.Batch) {
 	if s.top == nil || t.now-s.deliveredAt >= ScoutAfter {
 		s.scouted = b.Last()
 	}
-	if s.top == nil {
-		s.firstBorn = t.now
-	}
-	t.store(s, b, t.cfg.Self.Publisher, t.now)
+	t.store(s, &Job{Batch: b, Via: t.cfg.Self.Publisher, born: t.now})
 	s.top, s.last, s.received, s.delivered, s.deliveredAt = header, header, b.Last(), b.Last(), t.now
 	t.down.feedAll(s)
 	if s.scouted == s.delivered {
@@ -31,11 +28,8 @@ func (t *Tree) Publish(now time.Time, b *batch.Batch) {
 // renewUnconfirmed dates our waiting messages from now, so that a new
 // neighbour is owed them whenever it joined.
 func (t *Tree) renewUnconfirmed() {
-	s := t.sources.own
-	for _, en := range s.log.Pinned() {
-		if en.Born = t.now; en.Batch.First == 1 {
-			s.firstBorn = t.now
-		}
+	for _, en := range t.Unconfirmed() {
+		en.Born = t.now
 	}
 }
 

@@ -26,6 +26,10 @@ const (
 func (u *upstream) onHave(l *link, m wire.Have) {
 	s := u.sources.named(m.Source, l)
 	if s == nil {
+		// An honest neighbour has at most MaxSources, and each that it proves makes room.
+		if len(l.deferred) < MaxSources {
+			l.deferred = append(l.deferred, m)
+		}
 		return
 	}
 	e := s.edge(l)
@@ -34,7 +38,7 @@ func (u *upstream) onHave(l *link, m wire.Have) {
 		return
 	}
 	// These wait for our answer, perhaps about a source too old for us to have named it.
-	if e.stuck = m.Stuck; e.stuck || l.leaving || l.peer == s.id.Publisher {
+	if e.stuck = m.Stuck; e.stuck || l.intent != unasked || l.peer == s.id.Publisher {
 		u.report.changed(s)
 	}
 	if !e.feeds() { // A feeder's Have may have overtaken the batches below Low.
@@ -44,6 +48,15 @@ func (u *upstream) onHave(l *link, m wire.Have) {
 		}
 	}
 	u.repair(s)
+}
+
+// takeDeferred hears the Haves that l's quota of unverified sources now has room for.
+func (u *upstream) takeDeferred(l *link) {
+	for len(l.deferred) > 0 && l.unverified < MaxUnverified {
+		m := l.deferred[0]
+		l.deferred = dropFirst(l.deferred)
+		u.onHave(l, m)
+	}
 }
 
 // race compares when l could have sent us a batch with when the parent did.
@@ -145,13 +158,24 @@ func preferable(s *source, a, b *link) bool {
 // repair asks for what s waits for, gives up on what nobody has, and sets the
 // timer for the next step. It is called after anything that bears on s.
 func (u *upstream) repair(s *source) {
-	if s == u.sources.own || s.phase == forgotten || s.line.bytes > u.allowance()/2 {
+	if s == u.sources.own || s.phase == forgotten {
 		return
 	}
-	for {
+	if waits := u.awaitsEarlierEpoch(s); waits || s.line.bytes > u.allowance()/2 {
+		if u.setPending(s, true); waits {
+			u.repairBy(s, u.now+epochPoll)
+		}
+		return
+	}
+	for u.advance(s); ; {
+		if u.inquire(s) {
+			u.giveUp(s)
+			continue
+		}
 		wait := max(2*u.links.longestRTT(), minGraftWait)
 		end, since := s.hole()
 		v := u.survey(s, end, wait)
+		u.setPending(s, since != never || v.hopeful || len(s.line.jobs) > 0)
 		if v.stuck && v.feeders == 0 && v.next == nil {
 			u.sayStuck(s)
 		}
@@ -163,6 +187,8 @@ func (u *upstream) repair(s *source) {
 		due := u.giveUpAt(s, v, since)
 		if v.next != nil {
 			due = u.askNext(s, v, wait)
+		} else if due <= u.now && u.asksFurther(s, end+1, since) {
+			due = u.now + holeGrace
 		} else if due <= u.now {
 			u.giveUp(s)
 			continue
@@ -247,7 +273,7 @@ func (u *upstream) giveUpAt(s *source, v survey, since instant) instant {
 		return min(u.now+u.cfg.Timeout, since+6*u.cfg.Timeout)
 	case v.hopeful:
 		return since + u.cfg.Timeout
-	case v.behind || s.first == 0:
+	case v.behind || !s.placed():
 		return since + u.grace()
 	}
 	return since
@@ -259,10 +285,10 @@ func (u *upstream) giveUp(s *source) {
 		u.advance(s)
 		return
 	}
-	if s.first == 0 { // Nothing says that any of it was published in our time.
-		s.beginAt(s.top.Last()+1, u.now)
+	if s.phase != started {
+		u.begin(s, u.doubt(s, s.top.Last()+1, s.topBorn))
 	}
-	u.receive(s, &Job{source: s, lost: s.top.Last() - s.received, end: s.top}, s.top.Last())
+	u.receive(s, &Job{source: s, born: s.topBorn, lost: s.top.Last() - s.received, end: s.top}, s.top.Last())
 }
 
 func (u *upstream) repairBy(s *source, due instant) {
@@ -274,5 +300,8 @@ func (u *upstream) tick() {
 		for _, s := range u.repairs.take() {
 			u.repair(s)
 		}
+	}
+	for l := range u.links.all {
+		u.takeDeferred(l)
 	}
 }

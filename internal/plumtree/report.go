@@ -17,7 +17,10 @@ type reporter struct {
 	*tables
 	due          worklist // the sources with something to say at the next round
 	horizonMoved bool
-	handingOver  bool // we are about to leave, and nobody should rely on our copy
+	orphaned     worklist // those with orphans
+
+	confirming Confirming
+	inCustody  worklist // while we leave: those that may not be kept yet
 }
 
 // reported is the reporter's part of an edge. Downstream raises told too.
@@ -25,6 +28,7 @@ type reported struct {
 	told     uint64 // what the neighbour knows that we have, or will have
 	stated   uint64 // the watermark of our last Have or Confirm to it
 	toldRead uint64 // how far it thinks that we and our subtree have read
+	toldKept uint64
 }
 
 // changed tells the neighbours what is new about s: now if they wait for it, and
@@ -38,14 +42,60 @@ func (r *reporter) changed(s *source) {
 			s.read = en.Batch.Last()
 		}
 	}
+	r.watchOrphans(s)
 	for l := range r.links.all {
-		if r.tell(s, l, false) {
+		if r.tell(s, l, r.confirming != ConfirmAll) {
 			r.due.add(s, r.now+reportEvery, len(r.sources.byID))
 		}
 	}
 }
 
+// linkDown is called while l still has its edges.
+func (r *reporter) linkDown(s *source, l *link) {
+	if r.confirming != ConfirmAll {
+		s.kept = max(s.kept, r.keptThrough(s, s.kept+1, ""))
+	}
+	if l.peer == s.id.Publisher {
+		s.confirmed = 0
+	}
+	if e := s.edge(l); e.child && s.busy.at(r.now) {
+		read := e.read
+		if s.orphans != nil {
+			read = min(read, s.orphans.read)
+		}
+		s.orphans = &orphans{read: read, sent: e.sent, until: never}
+	}
+}
+
+// orphans stand in for children that lost their link with us, so that the publisher does
+// not run away from them and their subtrees before they pace it through a new parent.
+// They look for one once they see that they are behind, so their time runs from then.
+type orphans struct {
+	read, sent uint64
+	until      instant
+}
+
+func (r *reporter) watchOrphans(s *source) {
+	o := s.orphans
+	if o == nil {
+		return
+	}
+	if s.delivered > o.sent {
+		o.until = min(o.until, r.now+r.grace())
+	}
+	if r.now >= o.until || !s.busy.at(r.now) {
+		s.orphans = nil
+	} else {
+		r.orphaned.add(s, min(o.until, r.now+busyPeriod), len(r.sources.byID))
+	}
+}
+
 func (r *reporter) tick() {
+	if r.now >= r.orphaned.at {
+		for _, s := range r.orphaned.take() {
+			r.changed(s)
+		}
+	}
 	if r.now < r.due.at {
 		return
 	}
@@ -93,21 +143,23 @@ func (r *reporter) tell(s *source, l *link, all bool) (left bool) {
 		return false
 	}
 	left = r.tellConfirm(s, l, all)
+	r.tellKept(s, l)
 	return r.tellHave(s, l, all) || left
 }
 
 func (r *reporter) tellConfirm(s *source, l *link, all bool) (left bool) {
 	e := s.edge(l)
-	toPublisher := l.peer == s.id.Publisher && s.confirmed < s.delivered
-	if r.handingOver || !toPublisher && !e.feeds() {
+	if l.peer == s.id.Publisher && s.confirmed < s.delivered {
+		r.confirmToPublisher(s, l)
+		return false
+	}
+	if r.confirming == ConfirmNoFurther || !e.feeds() {
 		return false
 	}
 	switch read := r.subtreeRead(s, l); {
-	case toPublisher:
-		r.confirmToPublisher(s, l, read)
 	case read <= e.toldRead: // A step back slows no publisher, and would circle for good if children form a cycle.
 	case all || s.busy.at(r.now):
-		r.confirm(s, l, s.delivered, read, nil)
+		r.confirm(s, l, wire.Confirm{Watermark: s.delivered})
 	default:
 		return true
 	}
@@ -121,7 +173,7 @@ func (r *reporter) tellHave(s *source, l *link, all bool) (left bool) {
 		known = max(e.has, e.stated)
 	}
 	switch {
-	case l.leaving && e.stated < s.delivered:
+	case l.intent == leaving && e.stated < s.delivered:
 	case e.child || known >= s.delivered:
 		return false
 	case e.told == 0 && e.claim == 0:
@@ -130,8 +182,11 @@ func (r *reporter) tellHave(s *source, l *link, all bool) (left bool) {
 			return true
 		}
 		// Even if the payloads have expired: it may have a gap to count.
-		if !r.owes(s, l) && s.deliveredAt < l.horizon {
-			return false
+		if !r.owes(s, l) {
+			if s.deliveredAt < l.horizon {
+				return false
+			}
+			r.noticeOf(s, l) // It came late, and may be news to older members behind l.
 		}
 	case !all:
 		return true
@@ -143,6 +198,9 @@ func (r *reporter) tellHave(s *source, l *link, all bool) (left bool) {
 // subtreeRead is how far we and our children, but for one, have read.
 func (t *tables) subtreeRead(s *source, except *link) uint64 {
 	read := s.read
+	if s.orphans != nil {
+		read = min(read, s.orphans.read)
+	}
 	for i := range s.edges {
 		if e := &s.edges[i]; e.child && e.link != except {
 			read = min(read, e.read)
@@ -155,6 +213,9 @@ func (t *tables) subtreeRead(s *source, except *link) uint64 {
 func (r *reporter) have(s *source, l *link) wire.Have {
 	e := s.edge(l)
 	e.told, e.stated = max(e.told, s.delivered), s.delivered
+	if l.intent == leaving {
+		r.vouch(s)
+	}
 	low := s.low()
 	if e.claim == 0 && !r.owes(s, l) {
 		low = s.delivered + 1
@@ -162,28 +223,63 @@ func (r *reporter) have(s *source, l *link) wire.Have {
 	return wire.Have{Source: s.id, Low: low, Watermark: s.delivered, Age: r.now - s.deliveredAt}
 }
 
-func (r *reporter) confirm(s *source, l *link, watermark, read uint64, refused []wire.Span) {
-	e := s.edge(l)
-	e.toldRead, e.stated = read, watermark
-	r.env.Send(l.peer, wire.Confirm{Source: s.id, Watermark: watermark, Unread: watermark - min(read, watermark), Refused: refused})
+// confirm completes and sends a Confirm.
+func (r *reporter) confirm(s *source, l *link, m wire.Confirm) {
+	e, read := s.edge(l), r.subtreeRead(s, l)
+	if e.toldRead, e.stated = read, m.Watermark; m.Kept {
+		e.toldKept = m.Watermark
+	}
+	if l.intent == leaving {
+		r.vouch(s)
+	}
+	m.Source, m.Unread = s.id, m.Watermark-min(read, m.Watermark)
+	r.env.Send(l.peer, m)
 }
 
 // confirmToPublisher vouches only for payloads that we hold. Everything else is refused.
-func (r *reporter) confirmToPublisher(s *source, l *link, read uint64) {
+func (r *reporter) confirmToPublisher(s *source, l *link) {
+	if l.published == nil || l.published.activeAt <= s.activeAt {
+		l.published = s
+	}
+	if r.confirming != ConfirmNoFurther {
+		r.vouch(s)
+	}
+	through, kept := r.confirmable(s)
+	if through <= s.confirmed {
+		return
+	}
 	var refused []wire.Span
 	for _, en := range s.log.Since(s.confirmed) {
+		if en.Batch.Last() > through {
+			break
+		}
 		refused = addRefusals(refused, s.confirmed, en.Batch)
-		s.confirmed = en.Batch.Last()
-		if len(refused) > wire.MaxSpans/2 {
-			r.confirm(s, l, s.confirmed, read, refused)
+		if s.confirmed = en.Batch.Last(); len(refused) > wire.MaxSpans/2 {
+			r.confirm(s, l, wire.Confirm{Watermark: s.confirmed, Refused: refused, Kept: kept})
 			refused = nil
 		}
 	}
-	if s.confirmed < s.delivered {
-		refused = wire.AddSpan(refused, s.confirmed+1, s.delivered)
+	if en := s.log.After(s.confirmed); en != nil && en.Batch.First <= through { // A slow validator of the keeper's is inside it.
+		refused = addRefusals(refused, s.confirmed, en.Batch.Part(en.Batch.First, through))
+	} else if s.confirmed < through {
+		refused = wire.AddSpan(refused, s.confirmed+1, through)
 	}
-	s.confirmed = s.delivered
-	r.confirm(s, l, s.delivered, read, refused)
+	s.confirmed = through
+	r.confirm(s, l, wire.Confirm{Watermark: through, Refused: refused, Kept: kept})
+}
+
+// judged shows those who wait for us that a slow validator is working through a batch.
+func (r *reporter) judged(s *source, part *batch.Batch) {
+	for l := range r.links.all {
+		switch m := (wire.Confirm{Watermark: part.Last()}); {
+		case l.phase != open:
+		case l.peer != s.id.Publisher && l.intent == leaving && s.edge(l).has >= part.Last():
+			r.confirm(s, l, m)
+		case l.peer == s.id.Publisher && r.confirming == ConfirmAll && s.confirmed+1 == part.First:
+			m.Refused, s.confirmed = addRefusals(nil, s.confirmed, part), part.Last()
+			r.confirm(s, l, m)
+		}
+	}
 }
 
 // addRefusals appends what lies between seq and b, and the stubs of b.

@@ -5,18 +5,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
-// store appends b, pinned, to the history of s, and delivers it.
-func (t *tables) store(s *source, b *batch.Batch, via peer.ID, born instant) {
-	en := t.history.Append(&s.log, b, via, born, t.now)
-	t.load.note(t.now, &s.busy, b.Cost())
-	en.Unread = t.env.Deliver(Delivery{Batch: b, Via: via, Entry: en})
+// store appends a job's batch, pinned, to the history of s, and delivers what is left of it.
+func (t *tables) store(s *source, j *Job) {
+	en := t.history.Append(&s.log, j.Batch, j.Via, j.born, t.now)
+	t.load.note(t.now, &s.busy, j.Batch.Cost())
+	en.Unread = t.env.Deliver(Delivery{Batch: j.advanceTo(j.Batch.Last()), Via: j.Via, Entry: en})
 }
 
 // Read notes that one reader has taken an entry, or no longer counts.
@@ -43,7 +41,7 @@ func (t *Tree) SetCapacity(bytes int) {
 }
 
 func (t *Tree) expiryAt() instant {
-	at := t.sources.bookmarks.expiryAt()
+	at := never
 	if stored, ok := t.history.Oldest(); ok {
 		at = stored + t.cfg.HistoryAge
 	}
@@ -56,22 +54,25 @@ func (t *Tree) expiryAt() instant {
 func (t *Tree) forgetAt(s *source) instant { return s.activeAt + t.cfg.HistoryAge + watermarkLife }
 
 func (t *Tree) expire() {
-	t.sources.bookmarks.expire(t.now)
 	t.history.Expire(t.now - t.cfg.HistoryAge)
 	for s := t.sources.longestIdle(); s != nil && t.forgetAt(s) <= t.now; s = t.sources.longestIdle() {
 		t.up.forget(s)
 	}
 }
 
-// forget drops a verified source. Its bookmark may not last, and then we would
-// take its old messages for new, so we stop wanting anything that old.
+// forget drops a verified source, and leaves a bookmark and a notice of it.
 func (u *upstream) forget(s *source) {
-	if s.phase == started {
-		if s.delivered < s.top.Last() {
-			u.env.Lost(s.id, s.top.Last()-s.delivered)
-		}
-		u.sources.bookmarks.note(s, u.now)
+	if s.phase != started {
+		u.begin(s, u.doubt(s, s.top.Last()+1, s.topBorn))
 	}
+	reached, born := max(s.told(), s.top.Last()), s.log.Latest()
+	if s.told() < reached {
+		u.env.Lost(s.id, reached-s.told())
+		born = s.topBorn
+	}
+	u.sources.bookmarks.note(s.id, bookmark{reached: reached, at: born})
+	u.notices.remember(Position{s.id, reached}, born)
+	u.setPending(s, false)
 	u.history.Drop(&s.log, batch.MaxSeq)
 	for _, j := range s.early {
 		u.buffer.release(j)
@@ -108,8 +109,21 @@ func (t *Tree) Replay(now time.Time, d time.Duration, deliver func(Delivery), lo
 		deliver(Delivery{Batch: b, Via: en.Via, Entry: en})
 	}
 	for _, s := range sources {
-		if seq, ok := reached[s.id]; ok && seq < s.delivered {
-			lost(s.id, s.delivered-seq)
+		seq, ok := reached[s.id]
+		if !ok {
+			continue
+		}
+		var part *batch.Batch // of the batch that the validator is in
+		missing := s.delivered - seq
+		if s.told() > s.delivered {
+			j := s.line.jobs[0]
+			part, missing = j.Batch.Part(j.Batch.First, j.judged), j.Batch.First-1-seq
+		}
+		if missing > 0 {
+			lost(s.id, missing)
+		}
+		if part != nil {
+			deliver(Delivery{Batch: part, Via: s.line.jobs[0].Via})
 		}
 	}
 }

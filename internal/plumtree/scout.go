@@ -37,7 +37,10 @@ func (u *upstream) onScout(l *link, m wire.Scout) {
 	}
 	e := s.edge(l)
 	e.claim = max(e.claim, h.Last())
-	u.noteStart(s, m.Start, h, u.now)
+	u.noteStart(s, l, m.Start, h, u.now-m.Age)
+	if m.Expired && h.Last() == s.top.Last() {
+		s.topBorn = min(s.topBorn, u.now-m.Age)
+	}
 	if m.Expired {
 		if e.noteWatermark(h.Last()); !e.needsResend() {
 			e.low = max(e.low, h.Last()+1)
@@ -98,6 +101,6 @@ func (d *downstream) worthPushing(s *source, en *history.Entry) bool {
 	}
 	// Two hops make degree squared copies, few of which may land on one node.
 	degree := len(d.links.slots)
-	return size <= mediumBody && en.Via == s.id.Publisher && en.Batch.First == s.first &&
+	return size <= mediumBody && en.Via == s.id.Publisher && en.Batch.First == s.share.Sure &&
 		d.links.contacts >= max(largeSwarm, degree*degree*3/4)
 }

@@ -2,70 +2,140 @@ package plumtree
 
 import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
-// A node's share of a source is what was published since its horizon. This file says
-// where a neighbour's share begins, and takes a neighbour's word for where ours does.
+// A node's share of a source is what was published since it joined. This file says
+// where a neighbour's share begins, and finds out where ours does.
 
-// owed returns the first seq of s that was published since l's horizon. If we
-// joined later than the peer, earlier ones may be too, and it is not exact.
-func (t *tables) owed(s *source, l *link) (seq uint64, born instant, exact bool) {
-	if s.firstBorn >= l.horizon {
-		return s.first, s.firstBorn, s.first == 1 || t.sources.horizon <= l.horizon
-	}
-	if since := s.log.BornSince(l.horizon); len(since) > 0 {
-		return since[0].Batch.First, since[0].Born, true
-	}
-	return s.delivered + 1, t.now, true
-}
+func (t *tables) shareOf(s *source, l *link) history.Share { return s.log.ShareSince(l.horizon) }
 
-// owes reports whether l's peer should have anything of s that we have had.
+// owes reports whether l's peer may be owed anything of s that we have got past.
 func (t *tables) owes(s *source, l *link) bool {
-	seq, _, _ := t.owed(s, l)
-	return s.phase == started && seq <= s.delivered
+	return s.phase == started && t.shareOf(s, l).Maybe <= s.delivered
 }
 
 // startFor tells a peer that may be new to s where its share begins. Any peer
 // may be when a scout ends a silence, since it may have forgotten s.
 func (t *tables) startFor(s *source, l *link, scouted bool) wire.Start {
-	if s.phase != started { // We have only just heard of it ourselves.
-		if s.first != 0 && s.firstBorn >= l.horizon && t.sources.horizon <= l.horizon {
-			return wire.Start{Seq: s.first, Age: t.now - s.firstBorn}
-		}
-	} else if seq, born, exact := t.owed(s, l); exact && (scouted || s.edge(l).has == 0) {
-		return wire.Start{Seq: seq, Age: t.now - born}
+	var share history.Share
+	switch ours := s.share; {
+	case s.phase == started && (scouted || s.edge(l).has == 0):
+		share = t.shareOf(s, l)
+	case s.phase != started && s.placed() && ours.Born >= l.horizon && ours.Prior < l.horizon:
+		share = ours // We have only just heard of it ourselves.
+	default:
+		return wire.Start{}
 	}
-	return wire.Start{}
+	start := wire.Start{Seq: share.Sure, Age: max(0, t.now-share.Born), Doubt: share.Sure - share.Maybe}
+	if share.Prior != history.Unknown {
+		start.Prior = max(1, t.now-share.Prior)
+	}
+	return start
 }
 
-func (s *source) beginAt(seq uint64, born instant) {
-	s.first, s.firstBorn, s.received = seq, born, seq-1
+// placed reports whether we know where our share begins.
+func (s *source) placed() bool {
+	return s.phase == started || s.share.Sure > 0 && s.share.Maybe >= s.share.Sure
 }
 
-// noteStart takes a neighbour's word for where our share of a new source begins.
-// The earliest claim wins, and none can reach past the signed header that it came with.
-func (u *upstream) noteStart(s *source, start wire.Start, h *batch.Header, born instant) {
+// noteStart takes a neighbour's word for where our share of a new source begins. The
+// earliest claim wins, and none can reach past the signed header that it came with.
+func (u *upstream) noteStart(s *source, l *link, start wire.Start, h *batch.Header, born instant) {
 	if s.phase == started {
 		return
 	}
 	if h.First == 1 && start.Seq == 0 {
 		start = wire.Start{Seq: 1, Age: u.now - born}
 	}
-	if u.now-start.Age < u.sources.horizon-u.cfg.Timeout {
-		return // The neighbour has yet to hear that our horizon has moved.
-	}
-	if start.Seq == 0 || start.Seq > h.First || s.first != 0 && start.Seq >= s.first {
+	claim := u.shareIn(start, l)
+	if start.Seq == 0 || start.Seq > h.Last()+1 || claim.Maybe > h.First || claim.Born < u.sources.wantedSince()-u.cfg.Timeout {
 		return
 	}
-	if s.first != 0 { // Our grafts so far asked for too little.
+	wasPlaced, before := s.placed(), s.received
+	if len(s.early) > 0 && s.early[0].Batch.First < claim.Sure {
+		claim.Sure, claim.Born = s.early[0].Batch.First, s.early[0].born
+	}
+	maybe := max(s.share.Maybe, claim.Maybe)
+	if s.share.Sure == 0 || claim.Sure < s.share.Sure {
+		s.share = claim
+	}
+	if s.share.Maybe = min(maybe, s.share.Sure); !s.placed() {
+		return
+	}
+	s.share.Prior = min(s.share.Prior, u.sources.wantedSince()-1)
+	if s.received = s.share.Sure - 1; wasPlaced && s.received < before { // Our grafts so far asked for too little.
 		for i := range s.edges {
 			s.edges[i].low = 0
 			s.edges[i].invalidate()
 		}
 	}
-	s.beginAt(start.Seq, u.now-start.Age)
-	if len(s.early) > 0 && s.early[0].Batch.First < s.first {
-		s.beginAt(s.early[0].Batch.First, s.early[0].born)
+}
+
+// shareIn reads a Start. Its sender goes by the horizon that we have told it, which may
+// be later than our join.
+func (u *upstream) shareIn(start wire.Start, l *link) history.Share {
+	share := history.Share{Sure: start.Seq, Maybe: start.Seq - min(start.Doubt, start.Seq-1), Born: u.now - start.Age, Prior: u.now - start.Prior}
+	switch wanted := u.sources.wantedSince(); {
+	case start.Seq == 1:
+		share.Prior = history.Unknown
+	case start.Prior == 0:
+		share.Prior = u.sources.horizon - 1
+	case u.sources.horizon > wanted && share.Prior-l.rtt >= wanted:
+		share.Maybe = 1
 	}
+	// A replay goes only as far as the messages are held, and these are not.
+	if share.Prior < joined && (share.Maybe > 1 || share.Prior < u.now-u.cfg.HistoryAge) {
+		share.Maybe = share.Sure
+	}
+	return share
+}
+
+// doubt returns our share as it stands if we go on from seq, with nobody having placed it.
+func (u *upstream) doubt(s *source, seq uint64, born instant) history.Share {
+	share := s.share
+	if share.Sure == 0 {
+		// Those that have said nothing know of nothing before seq since their own horizon.
+		share = history.Share{Maybe: 1, Sure: seq, Born: born, Prior: born}
+		for l := range u.links.all {
+			if l.phase == open && s.edge(l).claim > 0 {
+				share.Prior = min(share.Prior, l.horizon-1)
+			}
+		}
+		if share.Prior < max(u.sources.wantedSince(), min(joined, u.now-u.cfg.HistoryAge)) {
+			share.Maybe = seq
+		}
+	}
+	share.Sure = min(share.Sure, seq)
+	share.Maybe = min(share.Maybe, share.Sure)
+	return share
+}
+
+// begin ends the search for where our share begins, and tells the readers what stays in doubt.
+func (u *upstream) begin(s *source, share history.Share) {
+	if share.Maybe < share.Sure {
+		u.env.Uncertain(s.id, share.Sure-share.Maybe)
+	}
+	s.begin(share)
+}
+
+func (s *source) begin(share history.Share) {
+	s.phase, s.share, s.received = started, share, share.Sure-1
+	s.delivered, s.read = s.received, s.received
+	s.log.Skip(s.received, history.Unknown, share.Prior)
+}
+
+// beginAfter starts a source past a seq, which was published by the given time.
+func (s *source) beginAfter(seq uint64, at instant) {
+	s.begin(history.Share{Maybe: seq + 1, Sure: seq + 1, Born: at, Prior: at})
+}
+
+// asksFurther reports whether we wait for an older neighbour, who could tell what came before seq.
+func (u *upstream) asksFurther(s *source, seq uint64, since instant) bool {
+	if s.placed() || u.now >= since+u.cfg.Timeout {
+		return false
+	}
+	share := u.doubt(s, seq, since)
+	return share.Maybe == 1 && share.Sure > 1 && u.env.AskFurther()
 }

@@ -19,7 +19,7 @@ type sourcePhase uint8
 
 const (
 	unverified sourcePhase = iota // a neighbour has named it, without proof
-	verified                      // received is only the best guess at where our share begins
+	verified                      // received is 0, or else only the best claim of where our share begins
 	started
 	forgotten // it is in no table, and the lists that still name it skip it
 )
@@ -39,27 +39,21 @@ type source struct {
 	last        *batch.Header // the header that ends at delivered
 
 	top     *batch.Header // the highest verified header
-	topAt   instant
-	scouted uint64 // the end of the last scouted batch
+	topAt   instant       // when we first saw it
+	topBorn instant       // when it was published, at the latest
+	scouted uint64        // the end of the last scouted batch
 
-	first     uint64  // the first seq that we are owed; 0 while nobody has said
-	firstBorn instant // when it was published
+	share history.Share // where ours begins, by the neighbours' word; zero while nobody has said
 
 	intake
-	confirmed uint64 // the reporter's: the last Confirm that we sent the publisher itself
+	custody
+	orphans *orphans // while children that lost their link may lack a parent
 
 	sponsor  *link         // that it is charged to, while unverified
 	recency  *list.Element // in sources.byActivity, once verified
 	activeAt instant       // no earlier than topAt and deliveredAt
 	busy     busyness
 	listed   listing
-}
-
-// start ends the search for where our share begins.
-func (s *source) start() {
-	if s.phase != started {
-		s.phase, s.delivered, s.read = started, s.received, s.received
-	}
 }
 
 // low is the first seq that we can supply, or delivered+1 if there is none.
@@ -77,6 +71,7 @@ type edge struct {
 	// The neighbour's own word. has <= claim.
 	has   uint64 // its watermark
 	claim uint64 // what it has, or has scouted
+	kept  uint64 // what it has passed to a member that stays, or had while it stayed itself
 
 	supplier
 	consumer
@@ -104,6 +99,8 @@ type listing uint8
 const (
 	listedForRepair listing = 1 << iota
 	listedForReport
+	listedAsOrphaned
+	listedInCustody
 )
 
 // A worklist is the sources that wait for one timer, each once.

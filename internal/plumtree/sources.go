@@ -25,18 +25,23 @@ type sources struct {
 	byID       map[batch.Source]*source
 	byActivity list.List // the verified sources of others, longest idle first
 	bookmarks  bookmarks
-	// horizon is the time since which we want messages. It starts at our join, less
-	// any replay, and moves past each source that we forget.
+	since      instant // our join, less any replay
+	// horizon is the time since which we ask the neighbours for messages. It starts at
+	// since, and moves past each source that we forget, so that they do not announce it again.
 	horizon instant
 }
 
+// wantedSince is the time since which a message that is new to us is for our readers.
+func (t *sources) wantedSince() instant { return max(t.since, t.bookmarks.lostThrough) }
+
 func newSource(id batch.Source) *source {
-	return &source{id: id, log: history.Log{Source: id}, intake: intake{waitingSince: never}}
+	return &source{id: id, log: history.Log{Source: id}, intake: intake{waitingSince: never, pendingSince: never}}
 }
 
 func (t *sources) init(self batch.Source, horizon instant) {
 	t.own, t.horizon = newSource(self), horizon
-	t.own.phase, t.own.first = started, 1
+	t.own.beginAfter(0, joined)
+	t.since, t.bookmarks.lostThrough = horizon, -never
 	t.byID = map[batch.Source]*source{self: t.own}
 }
 
@@ -45,7 +50,7 @@ func (t *sources) named(id batch.Source, l *link) *source {
 	s := t.byID[id]
 	if s == nil && l.unverified < MaxUnverified {
 		s = newSource(id)
-		s.received = t.bookmarks.reached(id)
+		s.received = t.bookmarks.find(id).reached
 		s.delivered, t.byID[id] = s.received, s
 		s.chargeTo(l)
 	}
@@ -73,11 +78,13 @@ func (t *sources) verified(h *batch.Header, now instant) *source {
 		return s
 	}
 	header := *h // a copy, since a header inside a batch would keep its body alive
-	s.top, s.topAt = &header, now
+	s.top, s.topAt, s.topBorn = &header, now, now
 	if s.phase == unverified {
 		s.chargeTo(nil)
 		s.phase, s.recency = verified, t.byActivity.PushBack(s)
-		t.bookmarks.resume(s)
+		if m := t.bookmarks.find(s.id); m.reached > 0 {
+			s.beginAfter(m.reached, m.at)
+		}
 	}
 	t.touch(s, now)
 	return s
@@ -104,6 +111,21 @@ func (t *sources) activeSince(since instant) []*source {
 	}
 	slices.Reverse(found)
 	return found
+}
+
+// lastActiveBefore returns the source that comes just before those of activeSince, or nil.
+func (t *sources) lastActiveBefore(since instant) *source {
+	const looks = 64 // Few sources have got past nothing.
+	el := t.byActivity.Back()
+	for el != nil && el.Value.(*source).activeAt >= since {
+		el = el.Prev()
+	}
+	for i := 0; el != nil && i < looks; i, el = i+1, el.Prev() {
+		if s := el.Value.(*source); s.phase == started && s.delivered > 0 {
+			return s
+		}
+	}
+	return nil
 }
 
 // remove takes s out of the table, and out of its links' lists once they are half forgotten.

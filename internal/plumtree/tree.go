@@ -49,13 +49,19 @@ type Env interface {
 	Deliver(d Delivery) (readers int)
 	// Lost reports that the next count messages of a source are not to be had.
 	Lost(source batch.Source, count uint64)
+	// Uncertain reports that up to count messages before a source's first may have been
+	// missed. With the zero source, nothing is known of them at all.
+	Uncertain(source batch.Source, count uint64)
+	// AskFurther asks for a link with a member other than our neighbours, and reports
+	// whether there is anybody left to try. It is repeated while the need lasts.
+	AskFurther() bool
 }
 
-// A Delivery is the next batch of a source. Its stubs were rejected.
+// A Delivery is the next messages of a source. Its stubs were rejected.
 type Delivery struct {
-	Batch *batch.Batch
+	Batch *batch.Batch // a whole batch, or a part that a slow validator has got through
 	Via   peer.ID
-	Entry *history.Entry // nil if the batch is not in the history
+	Entry *history.Entry // of the batch that this ends; nil if that is not in the history
 }
 
 // Counters tell how many payloads a Tree has received.
@@ -68,7 +74,12 @@ type Counters struct {
 // An instant is a time, counted from the making of the Tree.
 type instant = time.Duration
 
-const never instant = math.MaxInt64
+const (
+	joined instant = 0
+	never  instant = math.MaxInt64
+)
+
+var noSource batch.Source
 
 // Forever is what longer settings are cut to, so that sums of them cannot overflow.
 const Forever = 5 * 365 * 24 * time.Hour
@@ -102,11 +113,15 @@ func New(now time.Time, cfg Config, store *history.Store, env Env) *Tree {
 	}
 	t := &Tree{tables: tables{cfg: cfg, env: env, origin: now, history: store, capacity: cfg.HistoryBytes}}
 	t.sources.init(cfg.Self, -cfg.Replay)
-	t.report = reporter{tables: &t.tables, due: worklist{at: never, bit: listedForReport}}
+	t.report = reporter{
+		tables: &t.tables, due: worklist{at: never, bit: listedForReport}, orphaned: worklist{at: never, bit: listedAsOrphaned},
+		inCustody: worklist{at: never, bit: listedInCustody},
+	}
 	t.down = downstream{tables: &t.tables}
 	t.up = upstream{
 		tables: &t.tables, down: &t.down, report: &t.report,
 		buffer: buffer{tables: &t.tables}, repairs: worklist{at: never, bit: listedForRepair},
+		notices: notices{lookAt: never, toldAt: -never}, pending: make(map[peer.ID][]*source),
 	}
 	return t
 }
@@ -134,6 +149,9 @@ func (t *Tree) Stale(m wire.Broadcast) bool {
 	case wire.Scout:
 		s := t.sources.byID[m.Header.Source]
 		return s != nil && s.top != nil && m.Header.Last() <= s.scouted
+	case wire.Lack:
+		s := t.sources.byID[m.Header.Source]
+		return s != nil && s.top != nil && s.inquiry != nil && s.inquiry.said.Header != nil && sameHeader(m.Header, s.inquiry.said.Header)
 	}
 	return true
 }
@@ -165,7 +183,12 @@ func (t *Tree) Receive(now time.Time, from peer.ID, m wire.Broadcast) {
 		t.up.onHave(l, m)
 	case wire.Confirm:
 		t.onConfirm(l, m)
+	case wire.Notice:
+		t.up.onNotice(l, m)
+	case wire.Lack:
+		t.up.onLack(l, m)
 	}
+	t.up.takeDeferred(l)
 }
 
 func (t *Tree) onConfirm(l *link, m wire.Confirm) {
@@ -175,7 +198,11 @@ func (t *Tree) onConfirm(l *link, m wire.Confirm) {
 	}
 	e := s.edge(l)
 	e.noteWatermark(m.Watermark)
-	e.read = m.Watermark - min(m.Unread, m.Watermark)
+	if m.Kept {
+		e.kept = max(e.kept, m.Watermark)
+	} else {
+		e.read = m.Watermark - min(m.Unread, m.Watermark)
+	}
 	if s != t.sources.own {
 		t.report.changed(s)
 		t.up.repair(s)
@@ -184,7 +211,7 @@ func (t *Tree) onConfirm(l *link, m wire.Confirm) {
 
 // Deadline returns when Tick is next due, or zero if it is not.
 func (t *Tree) Deadline() time.Time {
-	at := min(t.report.due.at, t.up.repairs.at, t.down.deadline(), t.expiryAt())
+	at := min(t.report.due.at, t.report.orphaned.at, t.up.repairs.at, t.up.noticesDueAt(), t.down.deadline(), t.expiryAt())
 	if at == never {
 		return time.Time{}
 	}
@@ -196,6 +223,7 @@ func (t *Tree) Tick(now time.Time) {
 	t.setTime(now)
 	t.expire()
 	t.up.tick()
+	t.up.tickNotices()
 	t.report.tick()
 	t.down.tick()
 }

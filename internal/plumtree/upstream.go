@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -17,7 +19,9 @@ type upstream struct {
 	report *reporter
 
 	buffer   buffer
-	repairs  worklist // the sources that wait for something
+	repairs  worklist              // the sources that wait for something
+	pending  map[peer.ID][]*source // by publisher, those with a pendingSince
+	notices  notices
 	counters Counters
 }
 
@@ -27,17 +31,21 @@ type intake struct {
 	line   line   // between delivered and received
 	parent *link  // the feeder that last brought something new
 
-	waitingSince instant // when we learned that received should move; never while it need not
-	askedAt      instant // our last Graft
-	stuckAt      uint64  // the seq for which we last said that we are stuck
+	waitingSince instant  // when we learned that received should move; never while it need not
+	pendingSince instant  // the same for delivered
+	inquiry      *inquiry // while we or a neighbour lack payloads
+	askedAt      instant  // our last Graft
+	stuckAt      uint64   // the seq for which we last said that we are stuck
 	mayWarnAt    instant
 }
 
 // inflow is upstream's half of a link.
 type inflow struct {
-	dataAt instant // when it last sent a batch
-	quota  quota
-	direct directInbox
+	dataAt   instant // when it last sent a batch
+	quota    quota
+	direct   directInbox
+	notices  int         // in notices.recent
+	deferred []wire.Have // of sources that it named while it sponsored too many
 }
 
 // supply is whether a neighbour sends us a source.
@@ -142,7 +150,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 	e.stuck = e.stuck && b.Last() <= e.has
 	e.noteWatermark(b.Last())
 	born := u.now - m.Age
-	u.noteStart(s, m.Start, &b.Header, born)
+	u.noteStart(s, l, m.Start, &b.Header, born)
 	firstSight := m.Scouted && s.sight(&b.Header)
 
 	if m.Skipped && !e.needsResend() { // This holds even if we have no room for b.
@@ -182,7 +190,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 
 // keep buffers a job, and reports whether its link had room for it.
 func (u *upstream) keep(j *Job) bool {
-	if u.buffer.hasRoomFor(j) {
+	if u.buffer.hasRoomFor(j, u.awaitsEarlierEpoch(j.source)) {
 		u.buffer.insert(j)
 		return true
 	}
@@ -223,7 +231,7 @@ func (u *upstream) advance(s *source) {
 		case j.Batch.First <= s.received: // The publisher signed overlapping batches.
 			s.early = dropFirst(s.early)
 			u.buffer.release(j)
-		case j.Batch.First == s.received+1 && !j.Batch.Lacks(u.cfg.MaxMessageSize):
+		case j.Batch.First == s.received+1 && !j.Batch.Lacks(u.cfg.MaxMessageSize) && !u.awaitsEarlierEpoch(s):
 			u.takeNext(s)
 		default:
 			return
@@ -235,15 +243,14 @@ func (u *upstream) advance(s *source) {
 func (u *upstream) takeNext(s *source) {
 	j := s.early[0]
 	s.early = dropFirst(s.early)
-	if s.phase != started && j.born < u.sources.horizon {
-		// It is from before our time, or a replay of a source that we have forgotten.
+	if s.phase != started && j.born < u.sources.wantedSince() {
+		// It is from before our time, or a replay of a source whose bookmark has gone.
 		u.buffer.release(j)
-		s.beginAt(j.Batch.Last()+1, u.sources.horizon)
-		s.start()
+		s.beginAfter(j.Batch.Last(), j.born)
 		return
 	}
-	if s.first == 0 {
-		s.beginAt(j.Batch.First, j.born)
+	if s.phase != started {
+		u.begin(s, u.doubt(s, j.Batch.First, j.born))
 	}
 	j.lost = j.Batch.First - 1 - s.received
 	u.receive(s, j, j.Batch.Last())
@@ -251,7 +258,6 @@ func (u *upstream) takeNext(s *source) {
 
 // receive moves the received watermark, and puts the job that did so on its way to the readers.
 func (u *upstream) receive(s *source, j *Job, last uint64) {
-	s.start()
 	s.received, s.waitingSince = last, never
 	for i := range s.edges {
 		s.edges[i].attempt = untried
@@ -263,15 +269,23 @@ func (u *upstream) receive(s *source, j *Job, last uint64) {
 	}
 }
 
-// Validated returns a job, with its batch stripped of the rejected payloads.
-func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch) {
+// Validated tells how far the validator has got with a job, and returns its batch stripped
+// of the rejected payloads. Readers get each part at once, and children only the whole.
+func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch, through uint64) {
 	t.setTime(now)
 	j.Batch = b
 	switch u, s := &t.up, j.source; {
 	case s == nil:
-		u.directValidated(j)
+		u.directValidated(j, through)
 	case s.phase == forgotten:
-		u.buffer.release(j)
+		if through == b.Last() {
+			u.buffer.release(j)
+		}
+	case through < b.Last():
+		u.reportLost(s, j)
+		part := j.advanceTo(through)
+		u.env.Deliver(Delivery{Batch: part, Via: j.Via})
+		u.report.judged(s, part)
 	default:
 		for _, done := range u.buffer.dequeue(&s.line) {
 			u.accept(s, done)
@@ -283,12 +297,10 @@ func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch) {
 // accept moves the delivered watermark past a job: it is stored, delivered, relayed and confirmed.
 func (u *upstream) accept(s *source, j *Job) {
 	u.buffer.release(j)
-	if j.lost > 0 {
-		u.env.Lost(s.id, j.lost)
-	}
+	u.reportLost(s, j)
 	s.last = j.end
 	if b := j.Batch; b != nil {
-		u.store(s, b, j.Via, j.born)
+		u.store(s, j)
 		u.history.Unpin(&s.log, b.Last(), u.now)
 		if s.last = s.top; s.top.First != b.First || s.top.Count != b.Count {
 			s.last = new(b.Header)
@@ -299,6 +311,19 @@ func (u *upstream) accept(s *source, j *Job) {
 	u.down.feedAll(s)
 	u.report.changed(s)
 	u.trim()
+}
+
+// reportLost comes before the first of a job's messages.
+func (u *upstream) reportLost(s *source, j *Job) {
+	if j.lost > 0 {
+		earliest := s.log.Latest()
+		if s.delivered+1 == s.share.Sure {
+			earliest = s.share.Born
+		}
+		s.log.Skip(s.delivered+j.lost, earliest, j.born)
+		u.env.Lost(s.id, j.lost)
+		j.lost = 0
+	}
 }
 
 // trim makes the history give way to the buffer.
@@ -350,5 +375,6 @@ func (u *upstream) findSponsor(s *source) {
 			return
 		}
 	}
+	u.setPending(s, false)
 	u.sources.remove(s)
 }

@@ -21,6 +21,7 @@ const (
 	historyBytes   = 64 << 20
 	memoryLimit    = 256 << 20
 	patience       = 2 * time.Second
+	slowValidator  = 25 * time.Millisecond
 )
 
 // nodeState changes once, from running to either of the others.
@@ -260,10 +261,18 @@ func (n *node) Release(p peer.ID) {
 	}
 }
 
-func (n *node) Validate(j *plumtree.Job) {
-	n.w.after(n.w.upTo(n.judging*time.Duration(j.Batch.Count)), func() {
-		valid := j.Batch.Strip(func(_ uint64, payload []byte) bool { return n.rejects(payload) })
-		n.step(func() { n.topic.Validated(j, valid) })
+// Validate judges one message at a time. A slow validator reports each, as the driver's does.
+func (n *node) Validate(j *plumtree.Job) { n.judge(j, j.Batch, j.Batch.First) }
+
+func (n *node) judge(j *plumtree.Job, b *batch.Batch, seq uint64) {
+	n.w.after(n.w.upTo(n.judging), func() {
+		b = b.Strip(func(other uint64, payload []byte) bool { return other == seq && n.rejects(payload) })
+		if seq == b.Last() || n.judging > slowValidator {
+			n.step(func() { n.topic.Validated(j, b, seq) })
+		}
+		if seq < b.Last() {
+			n.judge(j, b, seq+1)
+		}
 	})
 }
 

@@ -84,7 +84,7 @@ func (n *node) sign() bool {
 	if n.sealing {
 		return false
 	}
-	d := n.topic.NextDraft()
+	d := n.topic.NextDraft(n.w.time())
 	if d == nil {
 		return false
 	}

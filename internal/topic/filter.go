@@ -52,6 +52,8 @@ func (f *Filter) Broadcast(m wire.Broadcast) (wire.Broadcast, *batch.Header) {
 	switch typed := m.(type) {
 	case wire.Scout:
 		header = typed.Header
+	case wire.Lack:
+		header = typed.Header
 	case wire.Data:
 		if f.Blocked(typed.Batch.Publisher) {
 			typed.Batch = typed.Batch.Unwanted()

@@ -50,7 +50,11 @@ func (t *Topic) Open(replay time.Duration) *Handle {
 	t.handles = append(t.handles, h)
 	if replay > 0 {
 		t.tree.Replay(t.time(), replay,
-			func(d plumtree.Delivery) { h.first.lend(d.Entry, false) },
+			func(d plumtree.Delivery) {
+				entry := t.readers.borrow(d)
+				h.first.lend(entry, nil)
+				t.history.Return(entry)
+			},
 			func(source batch.Source, count uint64) {
 				h.first.notify(Event{Kind: GapExpired, Source: source, Count: count})
 			})

@@ -4,11 +4,12 @@ import (
 	"slices"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hyparview"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
-// intakeTimeouts bounds the wait for the neighbours' messages, whose number is theirs to name.
+// intakeTimeouts bounds the waits for others' messages, whose number is theirs to name.
 const intakeTimeouts = 6
 
 // stage is how far the topic's leave has got. It only moves forward, one stage at a
@@ -17,9 +18,10 @@ const intakeTimeouts = 6
 //	stage       | lasts until
 //	staying     | no handle is open
 //	sealing     | our last draft is signed
-//	flushing    | our messages are settled, and we have what the neighbours had when they heard
-//	            | that we leave: they may be leaving too, and have nobody else
-//	handingOver | the neighbours have what we have; meanwhile we confirm nothing
+//	flushing    | our messages are settled; we have what the neighbours had when they heard that
+//	            | we leave, since they may be leaving too; and a member that stays has what is
+//	            | in our custody. If no neighbour will do for that, we canvass for another
+//	handingOver | the neighbours have what we have
 //	gone        |
 type stage uint8
 
@@ -34,8 +36,10 @@ const (
 // A departure is the one graceful leave of a topic.
 type departure struct {
 	stage     stage
-	own       progress // of our unsettled messages
-	exchange  progress // of the debts of this stage
+	own       progress        // of our unsettled messages
+	custody   progress        // of the sources that are not kept
+	reach     hyparview.Reach // of the canvass
+	exchange  progress        // of the debts of this stage
 	intakeEnd instant
 	wakeAt    instant
 }
@@ -63,7 +67,9 @@ func (t *Topic) Ended() bool { return t.leave.stage == gone }
 func (t *Topic) Leaving() bool { return t.leave.stage != staying }
 
 // NeedsNeighbor reports whether a new link could carry waiting messages away. It may be called at any time.
-func (t *Topic) NeedsNeighbor() bool { return len(t.neighbors) == 0 && t.Unsettled() > 0 }
+func (t *Topic) NeedsNeighbor() bool {
+	return len(t.neighbors) == 0 && t.Unsettled() > 0 || t.leave.reach != hyparview.Nobody
+}
 
 func (t *Topic) askToLeave(n *neighbor) {
 	if t.leave.stage >= flushing {
@@ -77,6 +83,7 @@ func (t *Topic) onLeaveMessage(n *neighbor, m wire.Broadcast) {
 	case wire.Ask:
 		if m.Leaving {
 			n.theirs = max(n.theirs, asked)
+			t.view.RuleOut(n.id)
 		}
 	case wire.Answer:
 		if m.Leaving && n.ours == asked {
@@ -131,7 +138,10 @@ func (t *Topic) outstanding() (total uint64) {
 func (t *Topic) advanceLeave() {
 	d := &t.leave
 	if d.stage == sealing && t.ledger.sealedUpTo(t.ledger.assigned()) {
-		d.stage, d.own, d.exchange = flushing, t.newProgress(), t.newProgress()
+		d.stage, d.own, d.custody, d.exchange = flushing, t.newProgress(), t.newProgress(), t.newProgress()
+		t.view.Canvass(t.time(), hyparview.Nobody) // One for an older member is of no use now.
+		t.view.Retire(t.time(), t.Unsettled() > 0)
+		t.tree.SetConfirming(t.time(), plumtree.ConfirmKept)
 		d.intakeEnd = t.now + intakeTimeouts*t.cfg.Timeout
 		for _, n := range t.neighbors {
 			t.askToLeave(n)
@@ -148,26 +158,85 @@ func (t *Topic) advanceLeave() {
 	}
 }
 
+// stayers counts the neighbours that have not said that they leave.
+func (t *Topic) stayers() (count int) {
+	for _, n := range t.neighbors {
+		if n.theirs == unsaid {
+			count++
+		}
+	}
+	return count
+}
+
+// knowsStayer reports whether any member that we know of, or are about to, may stay.
+func (t *Topic) knowsStayer() bool { return t.stayers() > 0 || t.searching || t.view.KnowsMember() }
+
+// settleIfLast lets the confirmations of leaving neighbours count, if nothing better can come.
+func (t *Topic) settleIfLast() {
+	if t.ledger.provisional && !t.knowsStayer() {
+		t.ledger.decide(treeLane, true)
+	}
+}
+
+// canvass looks for a member that stays, if our own messages or those in our custody need
+// one. It returns how many sources in our custody are worth waiting for.
+func (t *Topic) canvass() (unkept int) {
+	d := &t.leave
+	unkept, hopeful := t.tree.Unkept()
+	own := &t.ledger.lanes[treeLane]
+	switch d.reach = hyparview.Nobody; {
+	case own.settled < own.assigned && t.stayers() < t.cfg.Confirmations, unkept > 0 && !hopeful && t.stayers() == 0:
+		d.reach = hyparview.Everyone
+	case unkept > 0 && !hopeful:
+		// Those that stay are too young for the messages. That is usual at the end of a
+		// rolling restart, and no reason to disturb the whole swarm.
+		d.reach = hyparview.Trusted
+	}
+	for _, n := range t.neighbors {
+		if n.theirs != unsaid || n.ours == answered && unkept > 0 && !hopeful {
+			t.view.RuleOut(n.id)
+		}
+	}
+	t.view.Retire(t.time(), d.reach != hyparview.Nobody)
+	if t.view.Canvass(t.time(), d.reach); !hopeful && !t.searching && !t.view.Canvassing(d.reach) {
+		return 0
+	}
+	return unkept
+}
+
 func (t *Topic) flushed() bool {
 	d := &t.leave
-	t.view.Retire(t.time(), t.Unsettled() > 0)
+	unkept := t.canvass()
+	if t.searching || t.view.KnowsMember() {
+		t.tree.SetConfirming(t.time(), plumtree.ConfirmKept)
+	} else {
+		t.tree.SetConfirming(t.time(), plumtree.ConfirmIfLast)
+	}
+	t.settleIfLast()
 	if d.wakeAt = never; !t.over(&d.own, t.Unsettled()) {
 		d.wakeAt = d.own.until
 	}
-	if t.now < d.intakeEnd && !t.over(&d.exchange, t.outstanding()) {
-		d.wakeAt = min(d.wakeAt, d.exchange.until, d.intakeEnd)
+	for _, wait := range [...]struct {
+		*progress
+		left uint64
+	}{{&d.exchange, t.outstanding()}, {&d.custody, uint64(unkept)}} {
+		if t.now < d.intakeEnd && !t.over(wait.progress, wait.left) {
+			d.wakeAt = min(d.wakeAt, wait.until, d.intakeEnd)
+		}
 	}
 	return d.wakeAt == never
 }
 
 func (t *Topic) startHandover() {
 	d := &t.leave
+	d.reach = hyparview.Nobody
+	t.view.Canvass(t.time(), d.reach)
 	t.view.Retire(t.time(), false)
-	t.tree.StopConfirming()
+	t.tree.SetConfirming(t.time(), plumtree.ConfirmNoFurther)
 	for _, n := range t.neighbors {
 		n.debts = t.tree.HandOver(t.time(), n.id)
 	}
-	timedOut := d.own.timedOut || d.exchange.timedOut
+	timedOut := d.own.timedOut || d.custody.timedOut || d.exchange.timedOut
 	if d.stage, d.exchange = handingOver, t.newProgress(); timedOut {
 		// Having just waited out one timeout in vain, we do not wait another.
 		d.exchange.left, d.exchange.until = t.outstanding(), t.now+t.cfg.Timeout/10
@@ -189,7 +258,7 @@ func (t *Topic) leaveDeadline() instant {
 
 // Quit says goodbye to the neighbours at once, and ends the topic.
 func (t *Topic) Quit() {
-	t.leave.stage = gone
+	t.leave = departure{stage: gone}
 	t.view.Leave(t.time())
 	t.end()
 }
@@ -197,7 +266,7 @@ func (t *Topic) Quit() {
 // Abort ends the topic without a word to anyone, and drops every handle.
 func (t *Topic) Abort() {
 	t.Shutdown()
-	t.leave.stage = gone
+	t.leave = departure{stage: gone}
 	t.end()
 }
 

@@ -46,11 +46,12 @@ type Marks [lanes]uint64
 //	settled   it has its Outcome, which its handle and its receipt are told once
 type ledger struct {
 	cfg *Config
-	*clock
-	env      Env
-	tree     *plumtree.Tree
-	history  *history.Store
-	capacity int // of the history now
+	*step
+	neighbors *neighbors
+	env       Env
+	tree      *plumtree.Tree
+	history   *history.Store
+	capacity  int // of the history now
 
 	lanes    [lanes]lane
 	drafts   drafts
@@ -60,6 +61,10 @@ type ledger struct {
 
 	heardAt instant // when a neighbour last settled a message, or we lost one
 	refused bool    // the last message to fail was refused
+
+	// A leaving neighbour's Confirm counts only if it says that a member which stays has
+	// the messages, or if we are among the last.
+	provisional bool // an unsettled message has one that does not say so
 }
 
 // A lane keeps the order settled <= sealed <= assigned.
@@ -92,7 +97,7 @@ func (l *ledger) sealedUpTo(m Marks) bool {
 	return l.lanes[treeLane].sealed >= m[treeLane] && l.lanes[directLane].sealed >= m[directLane]
 }
 
-func (l *ledger) linked() bool { return len(l.lanes[treeLane].witnesses) > 0 }
+func (l *ledger) linked() bool { return len(*l.neighbors) > 0 }
 
 // assign gives a message its seq, and its place in a draft.
 func (l *ledger) assign(h *Handle, payload []byte, direct bool, receipt func(Outcome)) {
@@ -121,10 +126,10 @@ func (l *ledger) seal(b *batch.Batch) {
 		return
 	}
 	l.directs.add(b, l.now)
-	for _, w := range l.lanes[treeLane].witnesses {
-		l.env.Send(wire.Contact{ID: w.neighbor.id}, wire.Data{Batch: b})
+	for _, n := range *l.neighbors {
+		l.env.Send(wire.Contact{ID: n.id}, wire.Data{Batch: b})
 	}
-	l.decide(directLane)
+	l.decide(directLane, false)
 }
 
 func (l *ledger) linkUp(n *neighbor) {
@@ -133,14 +138,18 @@ func (l *ledger) linkUp(n *neighbor) {
 	direct.witnesses = append(direct.witnesses, &witness{neighbor: n, first: direct.sealed + 1, last: batch.MaxSeq})
 }
 
-// linkDown keeps a neighbour as a witness only of the direct messages that it was sent.
-func (l *ledger) linkDown(n *neighbor) {
+// linkDown keeps a neighbour as a witness of the direct messages that it was sent. After
+// a graceful end it also keeps the last few leavers, whose word may yet come to count.
+func (l *ledger) linkDown(n *neighbor, graceful bool) {
 	tree, direct := &l.lanes[treeLane], &l.lanes[directLane]
-	tree.witnesses = slices.DeleteFunc(tree.witnesses, func(w *witness) bool { return w.neighbor == n })
+	w := tree.witness(n)
+	if w.last, w.firm = 0, 0; graceful && n.theirs != unsaid && len(tree.witnesses) <= 2*l.cfg.Active {
+		w.last = w.answered
+	}
 	direct.witness(n).last = direct.sealed
 	l.heardAt = l.now
-	l.decide(directLane)
-	l.decide(treeLane)
+	l.decide(directLane, false)
+	l.decide(treeLane, false)
 }
 
 func (l *lane) witness(n *neighbor) *witness {
@@ -149,17 +158,18 @@ func (l *lane) witness(n *neighbor) *witness {
 
 func (l *ledger) onConfirm(n *neighbor, m wire.Confirm) {
 	if lane := &l.lanes[laneOf(m.Direct)]; m.Watermark <= lane.sealed {
-		lane.witness(n).note(m)
-		l.decide(laneOf(m.Direct))
+		lane.witness(n).note(m, m.Direct || m.Kept || n.theirs == unsaid)
+		l.decide(laneOf(m.Direct), false)
 	}
 }
 
-// decide settles a lane's messages in order, as far as the witnesses have spoken.
-func (l *ledger) decide(index int) {
+// decide settles a lane's messages in order, as far as the witnesses have spoken. Last
+// says that we know of no member that stays.
+func (l *ledger) decide(index int, last bool) {
 	lane := &l.lanes[index]
 	for lane.settled < lane.sealed {
 		v := poll(lane.witnesses, lane.settled+1, lane.sealed)
-		outcome := v.ofBroadcast(l.cfg.Confirmations)
+		outcome := v.ofBroadcast(l.cfg.Confirmations, last)
 		if index == directLane {
 			outcome = v.ofDirect()
 		}
@@ -173,6 +183,9 @@ func (l *ledger) decide(index int) {
 	}
 	l.directs.dropThrough(l.lanes[directLane].settled)
 	lane.witnesses = slices.DeleteFunc(lane.witnesses, func(w *witness) bool { return w.last <= lane.settled || w.last < w.first })
+	if index == treeLane {
+		l.provisional = slices.ContainsFunc(lane.witnesses, func(w *witness) bool { return w.answered > max(w.firm, lane.settled) })
+	}
 }
 
 // settle gives a lane's messages up to seq their outcome.
@@ -204,7 +217,7 @@ func (l *ledger) abandonOldest() {
 	last := l.tree.Unconfirmed()[0].Batch.Last()
 	l.settle(treeLane, last, Abandoned)
 	l.tree.Abandon(last)
-	l.decide(treeLane)
+	l.decide(treeLane, false)
 }
 
 // close abandons every message that is not settled, and lets go of them.

@@ -22,7 +22,7 @@ func (t *Topic) newProgress() progress {
 
 // over notes how much is left, and reports whether to stop waiting for it.
 func (t *Topic) over(p *progress, left uint64) bool {
-	if left < p.left {
+	if left < p.left || p.left == 0 {
 		p.shrankAt, p.until = t.now, t.now+t.cfg.Timeout
 	}
 	p.left = left

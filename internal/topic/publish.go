@@ -60,15 +60,15 @@ func (t *Topic) Unsettled() uint64 { return t.ledger.unsettled(t.ledger.assigned
 // neighbours. It may be called at any time.
 func (t *Topic) Refused() bool { return t.ledger.refused }
 
-// NextDraft returns the next batch to sign, or nil. The caller builds and signs one at a
-// time, outside any step, and passes it to Seal. So a batch is whatever was published
-// while the one before it was being signed. It may be called at any time.
-func (t *Topic) NextDraft() *Draft {
+// NextDraft returns the next batch to sign, dated by the wall clock, or nil. The caller builds
+// and signs one at a time, outside any step, and passes it to Seal. So a batch is whatever
+// was published while the one before it was being signed. It may be called at any time.
+func (t *Topic) NextDraft(wall time.Time) *Draft {
 	if t.ledger.drafts.queue.Len() == 0 {
 		return nil
 	}
 	d := t.ledger.drafts.queue.PopFront()
-	d.header.Source, d.header.Time = t.cfg.Self, t.time().UnixNano()
+	d.header.Source, d.header.Time = t.cfg.Self, wall.UnixNano()
 	return d
 }
 

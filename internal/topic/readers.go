@@ -10,7 +10,7 @@ import (
 
 // readers is a topic's open subscriptions.
 type readers struct {
-	*clock
+	*step
 	history  *history.Store
 	stats    *Stats
 	age      time.Duration // of the history
@@ -37,22 +37,30 @@ func (r *readers) notify(e Event) {
 
 // deliver returns how many readers the publisher is to wait for.
 func (r *readers) deliver(d plumtree.Delivery) (pacing int) {
-	entry := d.Entry
-	if entry == nil {
-		entry = r.history.Lend(d.Batch, d.Via)
-		defer r.history.Return(entry)
-	}
+	entry := r.borrow(d)
+	defer r.history.Return(entry)
 	for _, s := range slices.Backward(r.subs) { // One that is closed removes itself.
 		if s.reader != nil && s.reader.Gone() {
 			s.Close()
 			continue
 		}
-		paces := s.state == keepingUp && d.Entry != nil
-		if s.lend(entry, paces); paces {
+		var paced *history.Entry
+		if s.state == keepingUp && d.Entry != nil {
+			paced = d.Entry
 			pacing++
 		}
+		s.lend(entry, paced)
 	}
 	return pacing
+}
+
+// borrow returns the entry by which the history counts a delivery's batch.
+func (r *readers) borrow(d plumtree.Delivery) *history.Entry {
+	if d.Entry == nil || d.Entry.Batch != d.Batch {
+		return r.history.Lend(d.Batch, d.Via)
+	}
+	r.history.Borrow(d.Entry)
+	return d.Entry
 }
 
 // takeRead returns a list that is valid until the next read.

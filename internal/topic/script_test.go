@@ -137,7 +137,7 @@ func (s *script) send(size int, direct bool) {
 		s.t.Fatal("no room to publish")
 	}
 	s.handle.Publish(make([]byte, size), direct, func(o Outcome) { s.outcomes = append(s.outcomes, o) })
-	b, err := s.NextDraft().Build()
+	b, err := s.NextDraft(s.time()).Build()
 	if err != nil {
 		s.t.Fatal(err)
 	}

@@ -54,7 +54,7 @@ type item struct {
 	Event
 	entry *history.Entry // borrowed, for a batch
 	at    instant
-	paces bool // the publisher waits for us to read it
+	paced *history.Entry // whose publisher waits for us to read this, or nil
 }
 
 func (it *item) cost() int {
@@ -66,9 +66,9 @@ func (it *item) cost() int {
 
 func (s *Subscription) notify(e Event) { s.push(item{Event: e}) }
 
-func (s *Subscription) lend(en *history.Entry, paces bool) {
+func (s *Subscription) lend(en, paced *history.Entry) {
 	s.readers.history.Borrow(en)
-	s.push(item{Event: Event{Kind: Messages, Batch: en.Batch, Peer: en.Via}, entry: en, paces: paces})
+	s.push(item{Event: Event{Kind: Messages, Batch: en.Batch, Peer: en.Via}, entry: en, paced: paced})
 }
 
 func (s *Subscription) push(it item) {
@@ -98,8 +98,8 @@ func (s *Subscription) pop() Event {
 }
 
 func (s *Subscription) stopPacing(it *item) {
-	if it.paces {
-		it.paces, s.readers.read = false, append(s.readers.read, it.entry)
+	if it.paced != nil {
+		it.paced, s.readers.read = nil, append(s.readers.read, it.paced)
 	}
 }
 

@@ -19,7 +19,6 @@ package topic
 import (
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -74,25 +73,12 @@ type Env interface {
 	Unreported(count uint64)
 }
 
-// An instant is a time, counted from the making of the Topic.
-type instant = time.Duration
-
-const never instant = math.MaxInt64
-
-// A clock holds the time of the present step. It never runs backwards.
-type clock struct {
-	origin time.Time
-	now    instant
-}
-
-func (c *clock) time() time.Time { return c.origin.Add(c.now) }
-
 // A Topic is one node in one topic. Once it has Ended, only its handles, its
 // subscriptions and the methods that say so may be used.
 type Topic struct {
 	cfg Config
 	env Env
-	clock
+	step
 
 	view    *hyparview.View
 	tree    *plumtree.Tree
@@ -104,11 +90,12 @@ type Topic struct {
 	leave     departure
 	handles   []*Handle // those that have not ended
 
-	searching bool  // the caller is looking for peers by its own means
-	failing   error // the failure that this step handles
-	lastError error // the latest failure of a peer, while we have no neighbour
-	level     int   // the node's memory level; 0 for none
-	stats     Stats
+	searching    bool    // the caller is looking for peers by its own means
+	failing      error   // the failure that this step handles
+	lastError    error   // the latest failure of a peer, while we have no neighbour
+	furtherUntil instant // the Tree wants another neighbour until then
+	level        int     // the node's memory level; 0 for none
+	stats        Stats
 }
 
 // Stats counts messages since the topic was joined.
@@ -121,7 +108,7 @@ type Stats struct {
 
 // New returns the Topic of a node that joins now.
 func New(now time.Time, cfg Config, env Env) *Topic {
-	t := &Topic{cfg: cfg, env: env, clock: clock{origin: now}, history: new(history.Store)}
+	t := &Topic{cfg: cfg, env: env, step: step{origin: now}, history: new(history.Store)}
 	t.view = hyparview.New(hyparview.Config{
 		Self: cfg.Self.Publisher, Active: cfg.Active, Passive: cfg.Passive, Timeout: cfg.Timeout, Rand: cfg.Rand,
 	}, viewEnv{env, t})
@@ -129,8 +116,8 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
 		Replay: cfg.Replay, Timeout: cfg.Timeout, Validate: cfg.Validate,
 	}, t.history, treeEnv{env, t})
-	t.ledger = ledger{cfg: &t.cfg, clock: &t.clock, env: env, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
-	t.readers = readers{clock: &t.clock, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
+	t.ledger = ledger{cfg: &t.cfg, step: &t.step, env: env, neighbors: &t.neighbors, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
+	t.readers = readers{step: &t.step, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
 	return t
 }
 
@@ -143,12 +130,28 @@ func (t *Topic) Finish() {
 	if t.Ended() {
 		return
 	}
+	t.settleIfLast()
 	t.advanceHandles()
 	t.fitLevel(1)
 	for _, en := range t.readers.takeRead() {
 		t.tree.Read(t.time(), en)
 	}
-	t.advanceLeave()
+	if t.advanceLeave(); t.leave.stage < flushing && t.furtherUntil > 0 {
+		t.askFurther()
+	}
+}
+
+// askFurther keeps the View looking for an older member for as long as the Tree asks for one.
+func (t *Topic) askFurther() {
+	if t.now >= t.furtherUntil {
+		t.furtherUntil = 0
+		t.view.Canvass(t.time(), hyparview.Nobody)
+		return
+	}
+	t.view.Canvass(t.time(), hyparview.Everyone)
+	for _, n := range t.neighbors {
+		t.view.RuleOut(n.id)
+	}
 }
 
 // Tick does what has fallen due.
@@ -162,6 +165,9 @@ func (t *Topic) Tick() {
 // Deadline returns when a step with a Tick is next due, or zero if none is.
 func (t *Topic) Deadline() time.Time {
 	at := min(t.ledger.deadline(), t.readers.deadline(), t.leaveDeadline())
+	if t.furtherUntil > t.now {
+		at = min(at, t.furtherUntil)
+	}
 	for _, deadline := range [...]time.Time{t.view.Deadline(), t.tree.Deadline()} {
 		if !deadline.IsZero() {
 			at = min(at, deadline.Sub(t.origin))
@@ -183,7 +189,9 @@ func (t *Topic) Suggest(peers ...wire.Contact) { t.view.Suggest(t.time(), peers.
 func (t *Topic) SetSearching(searching bool) { t.searching = searching }
 
 // seeking reports whether there is anybody left to try for a neighbour.
-func (t *Topic) seeking() bool { return t.searching || t.view.Seeking() }
+func (t *Topic) seeking() bool {
+	return t.searching || t.view.Seeking() || t.Leaving() && t.view.Canvassing(hyparview.Everyone)
+}
 
 // Stale reports whether Receive would take nothing from m that a signature must
 // vouch for. Any other batch or header must be verified first.
@@ -234,8 +242,11 @@ func (t *Topic) Departed(p peer.ID) { t.view.Departed(t.time(), p) }
 // Resume goes on feeding a neighbour whose queue had refused an offer.
 func (t *Topic) Resume(p peer.ID) { t.tree.Resume(t.time(), p) }
 
-// Validated returns a job, with its batch stripped of the rejected payloads.
-func (t *Topic) Validated(j *plumtree.Job, b *batch.Batch) { t.tree.Validated(t.time(), j, b) }
+// Validated tells up to which seq a job has been judged, with its batch stripped of the
+// payloads rejected so far. The last call for a job is for its whole batch.
+func (t *Topic) Validated(j *plumtree.Job, b *batch.Batch, through uint64) {
+	t.tree.Validated(t.time(), j, b, through)
+}
 
 // Neighbors returns the active view, oldest link first. It may be called at any time.
 func (t *Topic) Neighbors() []peer.ID {
@@ -315,7 +326,7 @@ func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 	t, n := e.t, e.t.neighbors.find(p)
 	t.neighbors = slices.DeleteFunc(t.neighbors, func(other *neighbor) bool { return other == n })
 	t.tree.LinkDown(t.time(), p, why == hyparview.Evicted)
-	t.ledger.linkDown(n)
+	t.ledger.linkDown(n, why != hyparview.Failed)
 	down := Event{Kind: NeighborEvicted, Peer: p}
 	switch why {
 	case hyparview.Left:
@@ -350,4 +361,19 @@ func (e treeEnv) Deliver(d plumtree.Delivery) (readers int) {
 func (e treeEnv) Lost(source batch.Source, count uint64) {
 	e.t.stats.Expired += count
 	e.t.readers.notify(Event{Kind: GapExpired, Source: source, Count: count})
+}
+
+func (e treeEnv) Uncertain(source batch.Source, count uint64) {
+	e.t.stats.Uncertain++
+	e.t.readers.notify(Event{Kind: GapUncertain, Source: source, Count: count})
+}
+
+func (e treeEnv) AskFurther() bool {
+	const lasts = time.Second // longer than the Tree takes to ask again
+	t := e.t
+	if t.Leaving() {
+		return false
+	}
+	t.furtherUntil = t.now + lasts
+	return t.view.Canvassing(hyparview.Everyone)
 }

@@ -14,10 +14,14 @@ type witness struct {
 	neighbor    *neighbor
 	first, last uint64      // the seqs that it has a say in; last is MaxSeq while its link is up
 	answered    uint64      // the watermark of its Confirms
+	firm        uint64      // that of those which it sent while it stayed, or as Kept
 	refused     []wire.Span // exceptions, in rising order
 }
 
-func (w *witness) note(m wire.Confirm) {
+func (w *witness) note(m wire.Confirm, firm bool) {
+	if firm {
+		w.firm = max(w.firm, m.Watermark)
+	}
 	for _, span := range m.Refused {
 		first, last := max(span.First, w.answered+1), min(span.Last, m.Watermark)
 		if first > last {
@@ -33,8 +37,8 @@ func (w *witness) note(m wire.Confirm) {
 
 // A verdict counts the witnesses by what they say of a run of messages.
 type verdict struct {
-	through                    uint64 // the end of the run
-	have, refuse, silent, gone int
+	through                                 uint64 // the end of the run
+	have, provisional, refuse, silent, gone int
 }
 
 // poll returns the verdict on seq, which holds at most up to limit. Polls must not go backwards.
@@ -54,12 +58,15 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 			v.gone++
 		case seq > w.answered:
 			v.silent++
-		case len(w.refused) == 0:
-			v.have, through = v.have+1, w.answered
-		case w.refused[0].First > seq:
-			v.have, through = v.have+1, w.refused[0].First-1
-		default:
+		case len(w.refused) > 0 && w.refused[0].First <= seq:
 			v.refuse, through = v.refuse+1, w.refused[0].Last
+		case seq <= w.firm:
+			v.have, through = v.have+1, w.firm
+		default:
+			v.provisional, through = v.provisional+1, w.answered
+		}
+		if len(w.refused) > 0 && w.refused[0].First > seq {
+			through = min(through, w.refused[0].First-1)
 		}
 		v.through = min(v.through, through)
 	}
@@ -68,11 +75,11 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 
 // ofBroadcast is Confirmed once enough neighbours have, Refused once all have answered
 // and refusals leave too few, and otherwise 0.
-func (v verdict) ofBroadcast(needed int) Outcome {
+func (v verdict) ofBroadcast(needed int, last bool) Outcome {
 	switch {
-	case v.have >= needed:
+	case v.have >= needed, last && v.have+v.provisional >= needed:
 		return Confirmed
-	case v.silent == 0 && v.have+v.refuse >= needed:
+	case v.silent == 0 && v.have+v.provisional < needed && v.have+v.provisional+v.refuse >= needed:
 		return Refused
 	}
 	return 0

@@ -30,8 +30,10 @@ type Answer struct {
 // Start is the first message that a publisher published after the receiver
 // joined, as far as the sender knows. The zero value says that it does not.
 type Start struct {
-	Seq uint64
-	Age time.Duration
+	Seq   uint64
+	Age   time.Duration
+	Doubt uint64        // how many messages before Seq may have been published since the join too
+	Prior time.Duration // the least age of the message before Seq; 0 if unknown
 }
 
 // Data carries a batch.
@@ -48,7 +50,24 @@ type Data struct {
 type Scout struct {
 	Header  *batch.Header
 	Start   Start
-	Expired bool // the sender can supply nothing more up to this batch's end
+	Expired bool          // the sender can supply nothing more up to this batch's end
+	Age     time.Duration // of an expired batch
+}
+
+// Notice says that a message exists which the sender will not offer.
+type Notice struct {
+	Source batch.Source
+	Seq    uint64
+	Age    time.Duration
+	Early  bool // the sender knows that it was published before the receiver's horizon
+}
+
+// Lack says that the sender cannot supply some payloads of a batch, and nor can any
+// member within Depth hops of it.
+type Lack struct {
+	Header *batch.Header
+	Stubs  uint64 // which payloads: see [batch.Batch.StubDigest]
+	Depth  uint8
 }
 
 // Graft asks for every batch after the watermark, now and from now on.
@@ -76,6 +95,7 @@ type Confirm struct {
 	Unread    uint64 // how many of the last seqs it or its subtree has yet to read
 	Refused   []Span // exceptions, in rising order; told to the publisher only
 	Direct    bool
+	Kept      bool // the sender is leaving, and has passed them to a member that stays
 }
 
 // A Span is the seqs from First to Last, both included.
@@ -112,6 +132,8 @@ func (Graft) message()   {}
 func (Prune) message()   {}
 func (Have) message()    {}
 func (Confirm) message() {}
+func (Notice) message()  {}
+func (Lack) message()    {}
 
 func (Ask) broadcast()     {}
 func (Answer) broadcast()  {}
@@ -121,3 +143,5 @@ func (Graft) broadcast()   {}
 func (Prune) broadcast()   {}
 func (Have) broadcast()    {}
 func (Confirm) broadcast() {}
+func (Notice) broadcast()  {}
+func (Lack) broadcast()    {}

@@ -51,7 +51,7 @@ func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
 		self, _ := OpenRecord(h.GetRecord())
 		return "", Hello{
 			Instance: h.GetInstance(), Counter: h.GetCounter(), Timeout: duration(h.GetTimeout()),
-			MaxMessageSize: int(min(h.GetMaxMessageSize(), math.MaxInt32)), Self: self,
+			MaxMessageSize: int(min(h.GetMaxMessageSize(), math.MaxInt32)), Self: self, Features: Features(h.GetFeatures()),
 		}, nil
 	case *pb.Frame_Progress:
 		return "", Progress{Bytes: kind.Progress.GetBytes()}, nil
@@ -59,7 +59,7 @@ func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
 		return "", Goodbye{}, nil
 	case *pb.Frame_Ack:
 		return "", Ack{}, nil
-	case *pb.Frame_Data, *pb.Frame_Scout, *pb.Frame_Graft, *pb.Frame_Prune, *pb.Frame_Have, *pb.Frame_Confirm:
+	case *pb.Frame_Data, *pb.Frame_Scout, *pb.Frame_Graft, *pb.Frame_Prune, *pb.Frame_Have, *pb.Frame_Confirm, *pb.Frame_Notice, *pb.Frame_Lack:
 		if n.source.Publisher == "" {
 			return "", nil, errors.New("frame names no publisher")
 		}
@@ -109,17 +109,19 @@ func decodeOfSource(f *pb.Frame, source batch.Source) (Message, error) {
 		m := kind.Data
 		b, err := batch.Parse(decodeHeader(m.GetHeader(), source), f.GetBody())
 		return Data{
-			Batch: b, Age: duration(m.GetAge()), Start: Start{seq(m.GetStart()), duration(m.GetStartAge())},
+			Batch: b, Age: duration(m.GetAge()), Start: decodeStart(m),
 			Skipped: m.GetSkipped(), Scouted: m.GetScouted(), Repair: m.GetRepair(),
 		}, err
 	case *pb.Frame_Scout:
 		m := kind.Scout
-		h, root := decodeHeader(m.GetHeader(), source), m.GetHeader().GetRoot()
-		if len(root) != len(h.Root) {
-			return nil, fmt.Errorf("header has a root of %d bytes", len(root))
-		}
-		copy(h.Root[:], root)
-		return Scout{Header: &h, Start: Start{seq(m.GetStart()), duration(m.GetStartAge())}, Expired: m.GetExpired()}, h.Check()
+		h, err := decodeWholeHeader(m.GetHeader(), source)
+		return Scout{Header: h, Start: decodeStart(m), Expired: m.GetExpired(), Age: duration(m.GetAge())}, err
+	case *pb.Frame_Notice:
+		m := kind.Notice
+		return Notice{Source: source, Seq: seq(m.GetSeq()), Age: duration(m.GetAge()), Early: m.GetEarly()}, nil
+	case *pb.Frame_Lack:
+		h, err := decodeWholeHeader(kind.Lack.GetHeader(), source)
+		return Lack{Header: h, Stubs: kind.Lack.GetStubs(), Depth: hops(kind.Lack.GetDepth())}, err
 	case *pb.Frame_Graft:
 		return Graft{Source: source, Watermark: seq(kind.Graft.GetWatermark()), Resend: kind.Graft.GetResend()}, nil
 	case *pb.Frame_Have:
@@ -128,7 +130,7 @@ func decodeOfSource(f *pb.Frame, source batch.Source) (Message, error) {
 	case *pb.Frame_Confirm:
 		m := kind.Confirm
 		refused, err := decodeSpans(m.GetRefused())
-		return Confirm{Source: source, Watermark: seq(m.GetWatermark()), Unread: m.GetUnread(), Refused: refused, Direct: m.GetDirect()}, err
+		return Confirm{Source: source, Watermark: seq(m.GetWatermark()), Unread: m.GetUnread(), Refused: refused, Direct: m.GetDirect(), Kept: m.GetKept()}, err
 	}
 	return Prune{Source: source}, nil
 }
@@ -138,6 +140,28 @@ func decodeHeader(h *pb.Header, source batch.Source) batch.Header {
 		Source: source, Direct: h.GetDirect(), First: h.GetFirst(), Count: h.GetCount(), Time: h.GetTime(),
 		Signature: h.GetSignature(), Key: h.GetKey(),
 	}
+}
+
+// decodeWholeHeader is for a header that comes without its body.
+func decodeWholeHeader(h *pb.Header, source batch.Source) (*batch.Header, error) {
+	header := decodeHeader(h, source)
+	if len(h.GetRoot()) != len(header.Root) {
+		return nil, fmt.Errorf("header has a root of %d bytes", len(h.GetRoot()))
+	}
+	copy(header.Root[:], h.GetRoot())
+	return &header, header.Check()
+}
+
+// A startCarrier is a Data or a Scout.
+type startCarrier interface {
+	GetStart() uint64
+	GetStartAge() uint64
+	GetDoubt() uint64
+	GetPriorAge() uint64
+}
+
+func decodeStart(m startCarrier) Start {
+	return Start{Seq: seq(m.GetStart()), Age: duration(m.GetStartAge()), Doubt: seq(m.GetDoubt()), Prior: duration(m.GetPriorAge())}
 }
 
 func decodeSpans(bounds []uint64) (spans []Span, err error) {
@@ -181,11 +205,11 @@ func (d *Decoder) decodeOfTopic(f *pb.Frame) Message {
 		return m
 	case *pb.Frame_ForwardJoin:
 		if joiner, ok := d.records.open(kind.ForwardJoin.GetJoiner()); ok {
-			return ForwardJoin{Joiner: joiner, TTL: ttl(kind.ForwardJoin.GetTtl())}
+			return ForwardJoin{Joiner: joiner, TTL: hops(kind.ForwardJoin.GetTtl())}
 		}
 	case *pb.Frame_Shuffle:
 		contacts := d.decodeContacts(kind.Shuffle.GetContacts())
-		return Shuffle{Contacts: contacts, TTL: ttl(kind.Shuffle.GetTtl()), Reply: kind.Shuffle.GetReply()}
+		return Shuffle{Contacts: contacts, TTL: hops(kind.Shuffle.GetTtl()), Reply: kind.Shuffle.GetReply()}
 	}
 	return Unknown{}
 }
@@ -205,4 +229,4 @@ func duration(nanoseconds uint64) time.Duration {
 
 func seq(n uint64) uint64 { return min(n, batch.MaxSeq) }
 
-func ttl(n uint32) uint8 { return uint8(min(n, math.MaxUint8)) }
+func hops(n uint32) uint8 { return uint8(min(n, math.MaxUint8)) }

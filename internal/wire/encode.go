@@ -56,7 +56,7 @@ func (e *Encoder) Append(buf []byte, topic string, m Message) (head, body []byte
 	case Hello:
 		f.Kind = &pb.Frame_Hello{Hello: &pb.Hello{
 			Instance: m.Instance, Counter: m.Counter, MaxMessageSize: uint64(m.MaxMessageSize),
-			Timeout: uint64(m.Timeout), Record: m.Self.envelope(),
+			Timeout: uint64(m.Timeout), Record: m.Self.envelope(), Features: uint64(m.Features),
 		}}
 	case Progress:
 		f.Kind = &pb.Frame_Progress{Progress: &pb.Progress{Bytes: m.Bytes}}
@@ -107,15 +107,22 @@ func encodeBroadcast(f *pb.Frame, m Broadcast) (source batch.Source, body []byte
 	case Data:
 		f.Kind = &pb.Frame_Data{Data: &pb.Data{
 			Header: encodeHeader(&m.Batch.Header, nil), Age: uint64(m.Age),
-			Start: m.Start.Seq, StartAge: uint64(m.Start.Age),
+			Start: m.Start.Seq, StartAge: uint64(m.Start.Age), Doubt: m.Start.Doubt, PriorAge: uint64(m.Start.Prior),
 			Skipped: m.Skipped, Scouted: m.Scouted, Repair: m.Repair,
 		}}
 		return m.Batch.Source, m.Batch.Body
 	case Scout:
 		f.Kind = &pb.Frame_Scout{Scout: &pb.Scout{
 			Header: encodeHeader(m.Header, m.Header.Root[:]),
-			Start:  m.Start.Seq, StartAge: uint64(m.Start.Age), Expired: m.Expired,
+			Start:  m.Start.Seq, StartAge: uint64(m.Start.Age), Doubt: m.Start.Doubt, PriorAge: uint64(m.Start.Prior),
+			Expired: m.Expired, Age: uint64(m.Age),
 		}}
+		source = m.Header.Source
+	case Notice:
+		f.Kind = &pb.Frame_Notice{Notice: &pb.Notice{Seq: m.Seq, Age: uint64(m.Age), Early: m.Early}}
+		source = m.Source
+	case Lack:
+		f.Kind = &pb.Frame_Lack{Lack: &pb.Lack{Header: encodeHeader(m.Header, m.Header.Root[:]), Stubs: m.Stubs, Depth: uint32(m.Depth)}}
 		source = m.Header.Source
 	case Graft:
 		f.Kind = &pb.Frame_Graft{Graft: &pb.Graft{Watermark: m.Watermark, Resend: m.Resend}}
@@ -127,7 +134,7 @@ func encodeBroadcast(f *pb.Frame, m Broadcast) (source batch.Source, body []byte
 		f.Kind = &pb.Frame_Have{Have: &pb.Have{Low: m.Low, Watermark: m.Watermark, Age: uint64(m.Age), Stuck: m.Stuck}}
 		source = m.Source
 	case Confirm:
-		confirm := &pb.Confirm{Watermark: m.Watermark, Unread: m.Unread, Direct: m.Direct}
+		confirm := &pb.Confirm{Watermark: m.Watermark, Unread: m.Unread, Direct: m.Direct, Kept: m.Kept}
 		for _, span := range m.Refused {
 			confirm.Refused = append(confirm.Refused, span.First, span.Last)
 		}

@@ -1,5 +1,5 @@
 // Package wire defines the messages of the protocol as plain Go values, and
-// converts them to and from the frames of a stream. It decides nothing, and does no IO.
+// converts them to and from the frames of a stream. It decides nothing, and owns no stream.
 package wire
 
 import "time"
@@ -24,6 +24,7 @@ type Hello struct {
 	MaxMessageSize int
 	Timeout        time.Duration // how long the sender waits for Progress
 	Self           Contact       // zero if the sender gave no valid record
+	Features       Features
 }
 
 // Progress tells the peer how many of its bytes have been read.

@@ -1,0 +1,160 @@
+package plumtree
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gammazero/deque"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// A node hears of a source only through neighbours that track it: not through one that
+// joined after its last message, nor one that has forgotten it. So each link opens with a
+// Notice of the newest messages that it will not carry, and a Notice that is news is passed
+// on. A member that was there for such a message and never heard of it has missed
+// something. It asks further, and failing that tells its readers so.
+
+const (
+	// maxNewest is how many Notices open a link.
+	maxNewest = 8
+	// maxNotices is how many that are news one neighbour can make us keep at a time.
+	maxNotices = 256
+)
+
+// A notice is a message that we know of and do not track.
+type notice struct {
+	Position
+	born instant
+
+	from    *link // whose quota it takes
+	at      instant
+	suspect bool // we may be owed it
+}
+
+// notices is upstream's record of them.
+type notices struct {
+	newest []notice // by born, rising
+
+	// Those of the last two peer timeouts, so that none circles.
+	recent   map[Position]*notice
+	byAge    deque.Deque[*notice]
+	suspects []*notice
+	lookAt   instant // at the suspects
+	toldAt   instant // when we last told the readers of an unknown loss, which covers all before it
+}
+
+func (n *notices) remember(p Position, born instant) {
+	if slices.ContainsFunc(n.newest, func(other notice) bool { return other.Source == p.Source && other.Seq >= p.Seq }) {
+		return
+	}
+	n.newest = append(slices.DeleteFunc(n.newest, func(other notice) bool { return other.Source == p.Source }), notice{Position: p, born: born})
+	slices.SortStableFunc(n.newest, func(a, b notice) int { return cmp.Compare(a.born, b.born) })
+	n.newest = slices.Delete(n.newest, 0, max(0, len(n.newest)-maxNewest))
+}
+
+// knows reports whether a message is within a source that we track, or have tracked.
+func (t *tables) knows(p Position) bool {
+	if s := t.sources.byID[p.Source]; s == t.sources.own || s != nil && s.top != nil && s.top.Last() >= p.Seq {
+		return true
+	}
+	return t.sources.bookmarks.find(p.Source).reached >= p.Seq
+}
+
+// noticeOf tells l that it is owed nothing of s.
+func (t *tables) noticeOf(s *source, l *link) {
+	t.env.Send(l.peer, wire.Notice{Source: s.id, Seq: s.delivered, Age: t.now - s.log.Latest(), Early: true})
+}
+
+// openWithNotices tells a new neighbour of the newest messages that we will not announce to it.
+func (u *upstream) openWithNotices(l *link) {
+	if s := u.sources.lastActiveBefore(l.horizon); s != nil {
+		u.noticeOf(s, l)
+	}
+	for _, n := range u.notices.newest {
+		if s := u.sources.byID[n.Source]; s == nil || s.delivered < n.Seq {
+			u.env.Send(l.peer, wire.Notice{Source: n.Source, Seq: n.Seq, Age: u.now - n.born})
+		}
+	}
+}
+
+func (u *upstream) onNotice(l *link, m wire.Notice) {
+	p, all := Position{m.Source, m.Seq}, &u.notices
+	if u.knows(p) {
+		// The sender may suspect that it is owed the message.
+		if s := u.sources.byID[m.Source]; s != nil && !m.Early && l.phase == open && s.phase == started && u.shareOf(s, l).Maybe > m.Seq {
+			u.env.Send(l.peer, wire.Notice{Source: m.Source, Seq: m.Seq, Age: m.Age, Early: true})
+		}
+		return
+	}
+	// The sender goes by the horizon that we have told it, which may be later than our join.
+	cleared := m.Early && u.sources.horizon <= u.sources.wantedSince()
+	if n := all.recent[p]; n != nil {
+		n.suspect = n.suspect && !cleared
+		return
+	}
+	if l.notices == maxNotices || slices.ContainsFunc(all.newest, func(n notice) bool { return n.Position == p }) {
+		return
+	}
+	n := &notice{Position: p, born: u.now - l.transit - m.Age, from: l, at: u.now}
+	if all.recent == nil {
+		all.recent = make(map[Position]*notice)
+	}
+	all.recent[p], l.notices = n, l.notices+1
+	all.byAge.PushBack(n)
+	all.remember(p, n.born)
+	// A replay goes only as far as the messages may be held.
+	if n.suspect = !cleared && n.born >= max(u.sources.wantedSince(), all.toldAt, min(joined, u.now-u.cfg.HistoryAge)); n.suspect {
+		all.suspects, all.lookAt = append(all.suspects, n), min(all.lookAt, u.now+u.grace())
+	}
+	for other := range u.links.all {
+		if other != l && other.phase == open {
+			u.env.Send(other.peer, wire.Notice{Source: m.Source, Seq: m.Seq, Age: u.now - n.born})
+		}
+	}
+}
+
+func (u *upstream) suspects(n *notice) bool {
+	return n.suspect && n.born >= u.notices.toldAt && !u.knows(n.Position)
+}
+
+func (u *upstream) noticesDueAt() instant {
+	if u.notices.byAge.Len() == 0 {
+		return never
+	}
+	return min(u.notices.lookAt, u.notices.byAge.Front().at+2*u.cfg.Timeout)
+}
+
+func (u *upstream) tickNotices() {
+	all := &u.notices
+	if u.now >= all.lookAt {
+		all.suspects, all.lookAt = slices.DeleteFunc(all.suspects, u.settleSuspect), never
+		if len(all.suspects) > 0 {
+			all.lookAt = u.now + holeGrace
+		}
+	}
+	for all.byAge.Len() > 0 && all.byAge.Front().at+2*u.cfg.Timeout <= u.now {
+		n := all.byAge.PopFront()
+		n.from.notices--
+		if delete(all.recent, n.Position); len(all.recent) == 0 {
+			all.recent = nil // A map keeps its room.
+		}
+	}
+}
+
+// settleSuspect reports whether the wait for a message is over.
+func (u *upstream) settleSuspect(n *notice) bool {
+	if !u.suspects(n) {
+		return true
+	}
+	s := u.sources.byID[n.Source]
+	coming := s != nil && slices.ContainsFunc(s.edges, func(e edge) bool { return e.claim >= n.Seq && e.floor <= e.claim })
+	if u.now < n.at+u.grace() || u.now < n.at+u.cfg.Timeout && (coming || u.env.AskFurther()) {
+		return false
+	}
+	if n.born >= joined {
+		u.notices.toldAt = u.now
+		u.env.Uncertain(noSource, 0)
+	}
+	return true
+}

@@ -1,0 +1,41 @@
+package wire
+
+// Features has a bit for each extension of the protocol. One is used on a stream only
+// if both Hellos have it.
+type Features uint64
+
+// Accounting is Notice, Lack, Confirm.Kept, Scout.Age, and the Doubt and Prior of a Start.
+const Accounting Features = 1
+
+// Supported is what this module speaks.
+const Supported = Accounting
+
+// Restrict returns a message as a peer with these features may get it, or nil if it
+// may not. The zero value of each added field means what its absence always has,
+// so the state machines need not know what a neighbour speaks.
+func (f Features) Restrict(m Message) Message {
+	if f&Accounting != 0 {
+		return m
+	}
+	switch m := m.(type) {
+	case Notice, Lack:
+		return nil
+	case Data:
+		m.Start = m.Start.ifExact()
+		return m
+	case Scout:
+		m.Start, m.Age = m.Start.ifExact(), 0
+		return m
+	case Confirm:
+		m.Kept = false
+		return m
+	}
+	return m
+}
+
+func (s Start) ifExact() Start {
+	if s.Doubt > 0 {
+		return Start{}
+	}
+	return Start{Seq: s.Seq, Age: s.Age}
+}
