@@ -19,5 +19,8 @@
 //	node.Kill()                   a crash that nobody is told of
 //	node.Restart()                a crash, then the same key and address
 //
+// On Simnet, options make hosts as they are on the internet: [WithSafeguards],
+// [WithPublicAddrs], [WithFirewall], [WithNAT], [WithSharedIP] and [WithBandwidth].
+//
 // [CheckClean] asserts that a node left nothing behind on its host.
 package testutil

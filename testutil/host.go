@@ -39,6 +39,9 @@ type endpoint struct {
 	network *Network
 	id      peer.ID
 	killed  atomic.Bool
+
+	site
+	up, down line
 }
 
 func (n *Network) start(cfg config, address netip.AddrPort) *Host {
@@ -66,13 +69,12 @@ func (n *Network) newHost(cfg config, address netip.AddrPort) (*Host, error) {
 		return nil, err
 	}
 
-	end := &endpoint{network: n, id: id}
+	end := &endpoint{network: n, id: id, site: cfg.site, up: line{rate: cfg.bandwidth}, down: line{rate: cfg.bandwidth}}
 	inner, err := libp2p.New(
 		libp2p.Identity(cfg.key),
 		libp2p.DisableMetrics(),
 		end.transportOptions(address),
-		libp2p.ChainOptions(cfg.host...),
-		n.simnetDefaults,
+		end.testOptions(cfg.host),
 	)
 	if err != nil {
 		return nil, err
@@ -128,13 +130,13 @@ func (h *Host) Restart() *Host {
 }
 
 // RestartElsewhere is like [Host.Restart], but with a new port on loopback and
-// a new IP address on [Simnet].
+// a new IP address on [Simnet], or a new port there if it shares its address.
 func (h *Host) RestartElsewhere() *Host {
 	n := h.end.network
 	n.t.Helper()
 	h.Kill()
 	for {
-		moved := n.start(h.cfg, n.freshAddress())
+		moved := n.start(h.cfg, n.freshAddress(h.cfg))
 		if moved.address != h.address || h.address.Port() == 0 {
 			return moved
 		}

@@ -158,13 +158,18 @@ func TestMisuseNamesItsCause(t *testing.T) {
 	}
 	latency := testutil.WithLatency(0, time.Second)
 	for want, misuse := range map[string]func(testutil.TB){
-		"unknown transport": func(t testutil.TB) { testutil.NewNetwork(t, "pigeon") },
-		"is for one host":   func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP, testutil.WithKey(key)) },
-		"needs Simnet":      func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP, latency) },
-		"not a range":       func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet, testutil.WithLatency(2, 1)) },
-		"is for a network":  func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet).AddHost(latency) },
-		"key of type 99":    func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP).AddHost(testutil.WithKeyType(99)) },
-		"must be positive":  func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP).Link(peer.ID("a"), peer.ID("b")).Slow(0) },
+		"unknown transport":    func(t testutil.TB) { testutil.NewNetwork(t, "pigeon") },
+		"is for one host":      func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP, testutil.WithKey(key)) },
+		"needs Simnet":         func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP, latency) },
+		"not a range":          func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet, testutil.WithLatency(2, 1)) },
+		"is for a network":     func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet).AddHost(latency) },
+		"key of type 99":       func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP).AddHost(testutil.WithKeyType(99)) },
+		"WithNAT needs Simnet": func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP).AddHost(testutil.WithNAT()) },
+		"cannot be negative":   func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet, testutil.WithBandwidth(-1)) },
+		"open real sockets": func(t testutil.TB) {
+			testutil.NewNetwork(t, testutil.Simnet, testutil.WithPublicAddrs()).AddHost(testutil.WithHostOptions(libp2p.EnableNATService()))
+		},
+		"must be positive": func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP).Link(peer.ID("a"), peer.ID("b")).Slow(0) },
 	} {
 		expectFatal(t, want, misuse)
 	}

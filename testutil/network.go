@@ -28,8 +28,8 @@ const (
 	WebSocket    Transport = "websocket"
 	WebTransport Transport = "webtransport"
 
-	// Simnet is QUIC on a network in memory, with one IP address per host and no
-	// resource limits. Use it under [testing/synctest], where waiting is free.
+	// Simnet is QUIC on a network in memory, by default with a private IP address for
+	// each host and no resource limits. Use it under [testing/synctest], where waiting is free.
 	//
 	// With -race, GOMAXPROCS is 1 while such a network exists, because the race
 	// detector of Go 1.26 can crash under synctest otherwise. It still finds races.
@@ -69,6 +69,7 @@ func NewNetwork(t TB, transport Transport, opts ...Option) *Network {
 	case cfg.latency != nil && (cfg.latency.least < 0 || cfg.latency.most < cfg.latency.least):
 		t.Fatalf("testutil: WithLatency(%v, %v) is not a range of delays", cfg.latency.least, cfg.latency.most)
 	}
+	cfg.check(t, transport)
 
 	n := &Network{
 		t:         t,
@@ -95,13 +96,15 @@ func (n *Network) AddHost(opts ...Option) *Host {
 	if newConfig(opts).latency != nil {
 		n.t.Fatalf("testutil: WithLatency is for a network, not for one host")
 	}
-	return n.start(newConfig(slices.Concat(n.defaults, opts)), n.freshAddress())
+	cfg := newConfig(slices.Concat(n.defaults, opts))
+	cfg.check(n.t, n.transport)
+	return n.start(cfg, n.freshAddress(cfg))
 }
 
 // freshAddress leaves the port to be chosen on listening.
-func (n *Network) freshAddress() netip.AddrPort {
+func (n *Network) freshAddress(cfg config) netip.AddrPort {
 	if n.sim != nil {
-		return netip.AddrPortFrom(n.sim.freshIP(), 0)
+		return netip.AddrPortFrom(n.sim.ipFor(cfg), 0)
 	}
 	return netip.MustParseAddrPort("127.0.0.1:0")
 }

@@ -1,6 +1,7 @@
 package testutil
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -49,27 +50,46 @@ func (e *endpoint) transportOptions(address netip.AddrPort) libp2p.Option {
 	ip := address.Addr()
 	return libp2p.ChainOptions(
 		libp2p.Transport(constructor),
-		libp2p.ListenAddrStrings(fmt.Sprintf(listenFormats[e.network.transport], ip, address.Port())),
-		libp2p.QUICReuse(newQUICManager,
+		libp2p.ListenAddrStrings(fmt.Sprintf(listenFormats[e.network.transport], e.ownIP(ip), address.Port())),
+		libp2p.QUICReuse(e.newQUICManager,
 			quicreuse.OverrideListenUDP(func(_ string, local *net.UDPAddr) (net.PacketConn, error) {
 				// A host that does not listen asks for 0.0.0.0 to dial from.
 				return e.listenUDP(netip.AddrPortFrom(ip, local.AddrPort().Port()))
 			}),
 			quicreuse.OverrideSourceIPSelector(func() (quicreuse.SourceIPSelector, error) {
-				return sourceIP(ip.AsSlice()), nil
+				return sourceIP(e.ownIP(ip).AsSlice()), nil
 			}),
 		),
 	)
 }
 
 // newQUICManager ties the manager to the host, which closes only one that it made.
-func newQUICManager(life fx.Lifecycle, reset quic.StatelessResetKey, token quic.TokenGeneratorKey, opts ...quicreuse.Option) (*quicreuse.ConnManager, error) {
+func (e *endpoint) newQUICManager(life fx.Lifecycle, reset quic.StatelessResetKey, token quic.TokenGeneratorKey, limits network.ResourceManager, opts ...quicreuse.Option) (*quicreuse.ConnManager, error) {
+	if e.safeguards {
+		opts = append(opts, quicreuse.ConnContext(admitQUIC(limits)), quicreuse.VerifySourceAddress(limits.VerifySourceAddress))
+	}
 	manager, err := quicreuse.NewConnManager(reset, token, opts...)
 	if err != nil {
 		return nil, err
 	}
 	life.Append(fx.StopHook(manager.Close))
 	return manager, nil
+}
+
+// admitQUIC refuses a connection before its handshake, as the manager that libp2p makes does.
+func admitQUIC(limits network.ResourceManager) func(context.Context, *quic.ClientInfo) (context.Context, error) {
+	return func(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
+		from, err := quicreuse.ToQuicMultiaddr(client.RemoteAddr, quic.Version1)
+		if err != nil {
+			return ctx, err
+		}
+		scope, err := limits.OpenConnection(network.DirInbound, false, from)
+		if err != nil {
+			return ctx, err
+		}
+		context.AfterFunc(ctx, scope.Done)
+		return network.WithConnManagementScope(ctx, scope), nil
+	}
 }
 
 // sourceIP makes QUIC dial from the socket that it listens on.

@@ -64,6 +64,25 @@ func withoutTimeouts() testutil.Option {
 	return testutil.WithNodeOptions(gossip.WithPeerTimeout(time.Hour))
 }
 
+// asOnTheInternet gives simulated hosts libp2p's safeguards, and addresses that they apply to.
+func asOnTheInternet(transport testutil.Transport, opts []testutil.Option) []testutil.Option {
+	if transport != testutil.Simnet {
+		return opts
+	}
+	return append([]testutil.Option{testutil.WithSafeguards(), testutil.WithPublicAddrs()}, opts...)
+}
+
+// newNetwork and newSwarm are what every test here starts its hosts with.
+func newNetwork(t *testing.T, transport testutil.Transport, opts ...testutil.Option) *testutil.Network {
+	t.Helper()
+	return testutil.NewNetwork(t, transport, asOnTheInternet(transport, opts)...)
+}
+
+func newSwarm(t *testing.T, transport testutil.Transport, size int, opts ...testutil.Option) *testutil.Swarm {
+	t.Helper()
+	return testutil.NewSwarm(t, transport, size, asOnTheInternet(transport, opts)...)
+}
+
 // patientNetwork has, in real time, a peer timeout that a busy machine cannot reach.
 func patientNetwork(t *testing.T, transport testutil.Transport, opts ...testutil.Option) *testutil.Network {
 	if transport != testutil.Simnet {
