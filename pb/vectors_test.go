@@ -28,10 +28,11 @@ var add = flag.Bool("add", false, "rewrite "+vectorsFile+", to add vectors; thos
 
 // vectors is the layout of the file. Bytes are hex, and 64-bit numbers decimal strings.
 type vectors struct {
-	About     string          `json:"about"`
-	Batches   []batchVector   `json:"batches"`
-	Stream    []frameVector   `json:"stream"`
-	Violation []invalidVector `json:"violations"`
+	About      string          `json:"about"`
+	Batches    []batchVector   `json:"batches"`
+	Stream     []frameVector   `json:"stream"`
+	Accounting []frameVector   `json:"accounting"`
+	Violation  []invalidVector `json:"violations"`
 }
 
 type batchVector struct {
@@ -113,37 +114,8 @@ func withoutPrefix(framed []byte) []byte {
 	return framed[n:]
 }
 
-// makeVectors returns what the file should hold, and the messages of its stream.
-func makeVectors(t *testing.T) (vectors, []wire.Message) {
+func encodeStream(t *testing.T, messages []wire.Message) (stream []frameVector) {
 	t.Helper()
-	seed := bytes.Repeat([]byte{7}, 32)
-	edKey, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
-	check(t, err)
-	secpKey, err := crypto.UnmarshalSecp256k1PrivateKey(seed)
-	check(t, err)
-	const clock = 1_700_000_000_123_456_789
-	source := batch.Source{Epoch: 0xfedcba9876543210}
-	b, three := signed(t, "three messages, one empty", edKey, batch.Header{Source: source, First: 1, Time: clock}, "hello", "", string(bytes.Repeat([]byte{0xff}, 70)))
-	_, direct := signed(t, "direct, before 1970", edKey, batch.Header{Source: source, First: 1 << 40, Time: -1, Direct: true}, "hi")
-	_, secp := signed(t, "secp256k1", secpKey, batch.Header{Source: source, First: 9, Time: clock}, "hello")
-	v := vectors{
-		About: "Test vectors of docs/wire.md. Bytes are hex. stream is one direction of a stream, in order, each frame with its " +
-			"length prefix, the topic that it concerns, and its fields in protobuf's JSON form; an encoder may order fields otherwise. " +
-			"Each of violations must make a member of its topic reset a stream on which it is the first frame after the hellos.",
-		Batches: []batchVector{three, direct, secp},
-	}
-
-	start := wire.Start{Seq: 1, Age: time.Second}
-	messages := []wire.Message{
-		wire.Hello{Instance: 0x0102030405060708, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second},
-		wire.Request{Link: 77, Kind: wire.Join}, wire.Accept{Link: 78},
-		wire.Ask{}, wire.Answer{Age: time.Minute, Clock: clock}, wire.Shuffle{TTL: 3, Reply: true},
-		wire.Scout{Header: &b.Header, Start: start}, wire.Data{Batch: b, Age: time.Millisecond, Start: start, Scouted: true},
-		wire.Have{Source: b.Source, Low: 1, Watermark: 3, Age: time.Millisecond}, wire.Graft{Source: b.Source, Watermark: 3, Resend: true},
-		wire.Confirm{Source: b.Source, Watermark: 9, Unread: 2, Refused: []wire.Span{{First: 4, Last: 4}, {First: 6, Last: 8}}},
-		wire.Prune{Source: b.Source}, wire.Ask{Leaving: true}, wire.Answer{Leaving: true, Epoch: source.Epoch, Published: 3, Direct: 1},
-		wire.Disconnect{Link: 77, Reason: wire.Evicted}, wire.Goodbye{}, wire.Progress{Bytes: 300}, wire.Ack{},
-	}
 	var encoder wire.Encoder
 	for _, m := range messages {
 		topic := ""
@@ -156,8 +128,52 @@ func makeVectors(t *testing.T) (vectors, []wire.Message) {
 		check(t, proto.Unmarshal(withoutPrefix(framed), &frame))
 		fields, err := protojson.Marshal(&frame)
 		check(t, err)
-		v.Stream = append(v.Stream, frameVector{hex.EncodeToString(framed), topic, fields})
+		stream = append(stream, frameVector{hex.EncodeToString(framed), topic, fields})
 	}
+	return stream
+}
+
+// makeVectors returns what the file should hold, and the messages of its two streams.
+func makeVectors(t *testing.T) (v vectors, messages, accounting []wire.Message) {
+	t.Helper()
+	seed := bytes.Repeat([]byte{7}, 32)
+	edKey, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
+	check(t, err)
+	secpKey, err := crypto.UnmarshalSecp256k1PrivateKey(seed)
+	check(t, err)
+	const clock = 1_700_000_000_123_456_789
+	source := batch.Source{Epoch: 0xfedcba9876543210}
+	b, three := signed(t, "three messages, one empty", edKey, batch.Header{Source: source, First: 1, Time: clock}, "hello", "", string(bytes.Repeat([]byte{0xff}, 70)))
+	_, direct := signed(t, "direct, before 1970", edKey, batch.Header{Source: source, First: 1 << 40, Time: -1, Direct: true}, "hi")
+	_, secp := signed(t, "secp256k1", secpKey, batch.Header{Source: source, First: 9, Time: clock}, "hello")
+	v = vectors{
+		About: "Test vectors of docs/wire.md. Bytes are hex. stream is one direction of a stream, in order, each frame with its " +
+			"length prefix, the topic that it concerns, and its fields in protobuf's JSON form; an encoder may order fields otherwise. " +
+			"accounting is another stream, between peers with that feature; its lack is of the first batch with its first payload as a stub. " +
+			"Each of violations must make a member of its topic reset a stream on which it is the first frame after the hellos.",
+		Batches: []batchVector{three, direct, secp},
+	}
+
+	start := wire.Start{Seq: 1, Age: time.Second}
+	messages = []wire.Message{
+		wire.Hello{Instance: 0x0102030405060708, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second},
+		wire.Request{Link: 77, Kind: wire.Join}, wire.Accept{Link: 78},
+		wire.Ask{}, wire.Answer{Age: time.Minute, Clock: clock}, wire.Shuffle{TTL: 3, Reply: true},
+		wire.Scout{Header: &b.Header, Start: start}, wire.Data{Batch: b, Age: time.Millisecond, Start: start, Scouted: true},
+		wire.Have{Source: b.Source, Low: 1, Watermark: 3, Age: time.Millisecond}, wire.Graft{Source: b.Source, Watermark: 3, Resend: true},
+		wire.Confirm{Source: b.Source, Watermark: 9, Unread: 2, Refused: []wire.Span{{First: 4, Last: 4}, {First: 6, Last: 8}}},
+		wire.Prune{Source: b.Source}, wire.Ask{Leaving: true}, wire.Answer{Leaving: true, Epoch: source.Epoch, Published: 3, Direct: 1},
+		wire.Disconnect{Link: 77, Reason: wire.Evicted}, wire.Goodbye{}, wire.Progress{Bytes: 300}, wire.Ack{},
+	}
+	doubtful := wire.Start{Seq: 3, Age: time.Second, Doubt: 2, Prior: time.Minute}
+	censored := b.Strip(func(seq uint64, _ []byte) bool { return seq == b.First })
+	accounting = []wire.Message{
+		wire.Hello{Instance: 1, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second, Features: wire.Accounting},
+		wire.Notice{Source: b.Source, Seq: 3, Age: time.Hour, Early: true},
+		wire.Scout{Header: &b.Header, Start: doubtful, Expired: true, Age: time.Second}, wire.Data{Batch: b, Start: doubtful},
+		wire.Lack{Header: &b.Header, Stubs: censored.StubDigest(), Depth: 2}, wire.Confirm{Source: b.Source, Watermark: 3, Kept: true},
+	}
+	v.Stream, v.Accounting = encodeStream(t, messages), encodeStream(t, accounting)
 
 	invalid := func(name, topic string, edit func(*batch.Batch)) {
 		forged := *b
@@ -174,11 +190,25 @@ func makeVectors(t *testing.T) (vectors, []wire.Message) {
 		b.Body[0] += 2
 	})
 	v.Violation = append(v.Violation, invalidVector{"an empty slot is recalled", v.Stream[2].Bytes}, invalidVector{"not protobuf", "02ffff"})
-	return v, messages
+	return v, messages, accounting
+}
+
+func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
+	t.Helper()
+	var decoder wire.Decoder
+	for i, v := range stream {
+		topic, m, err := decoder.Decode(withoutPrefix(unhex(t, v.Bytes)))
+		if err != nil || topic != v.Topic || !reflect.DeepEqual(m, messages[i]) {
+			t.Errorf("frame %d decodes as %q, %+v, %v; want %q, %+v", i, topic, m, err, v.Topic, messages[i])
+		}
+		if d, ok := m.(wire.Data); ok {
+			check(t, d.Batch.Verify(topic))
+		}
+	}
 }
 
 func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
-	made, messages := makeVectors(t)
+	made, messages, accounting := makeVectors(t)
 	encoded, err := json.MarshalIndent(made, "", "  ")
 	check(t, err)
 	if encoded = append(encoded, '\n'); *add {
@@ -190,16 +220,8 @@ func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
 		t.Fatalf("what we encode differs from %s:\n%s", vectorsFile, encoded)
 	}
 
-	var decoder wire.Decoder
-	for i, v := range made.Stream {
-		topic, m, err := decoder.Decode(withoutPrefix(unhex(t, v.Bytes)))
-		if err != nil || topic != v.Topic || !reflect.DeepEqual(m, messages[i]) {
-			t.Errorf("frame %d decodes as %q, %+v, %v; want %q, %+v", i, topic, m, err, v.Topic, messages[i])
-		}
-		if d, ok := m.(wire.Data); ok {
-			check(t, d.Batch.Verify(topic))
-		}
-	}
+	expectStream(t, made.Stream, messages)
+	expectStream(t, made.Accounting, accounting)
 	for _, v := range made.Violation {
 		topic, m, err := new(wire.Decoder).Decode(withoutPrefix(unhex(t, v.Bytes)))
 		if err == nil && m.(wire.Data).Batch.Verify(topic) == nil {

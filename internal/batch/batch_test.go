@@ -2,7 +2,9 @@ package batch_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
+	"maps"
 	"math"
 	"reflect"
 	"slices"
@@ -234,5 +236,22 @@ func TestBuilderFillsToTheLimitsAndCanBeReused(t *testing.T) {
 		if again, err := batch.Parse(b.Header, b.Body); err != nil || again.Root != b.Root {
 			t.Errorf("a later batch overwrote an earlier one: %v", err)
 		}
+	}
+}
+
+func TestStubDigestNamesWhichPayloadsAreLeftOut(t *testing.T) {
+	b := signed(t, newKey(t, crypto.Ed25519), texts("a", "long", "b")...)
+	sum := sha256.Sum256([]byte{0, 1, 0})
+	if got := b.Within(1).StubDigest(); got != binary.BigEndian.Uint64(sum[:]) || got == b.StubDigest() {
+		t.Errorf("the digest is %x, want the start of %x", got, sum)
+	}
+}
+
+func TestPartHasItsOwnMessagesAndNoSignature(t *testing.T) {
+	b := signed(t, newKey(t, crypto.Ed25519), texts("a", "long", "b", "c")...).Within(1)
+	part, items := b.Part(8, 9), maps.Collect(b.All())
+	want := map[uint64]batch.Item{8: items[8], 9: items[9]}
+	if got := maps.Collect(part.All()); !reflect.DeepEqual(got, want) || part.Last() != 9 || part.Stubs != 1 || part.Verify(topic) == nil {
+		t.Errorf("got %+v", part)
 	}
 }

@@ -48,7 +48,7 @@ func TestInventedPublishersDisplaceOnlyTheIdle(t *testing.T) {
 			s.dataFrom("a", uint64(2+i/1000))
 		}
 	}
-	if n := len(s.sources.bookmarks.byID); n > MaxSources {
+	if n := len(s.sources.bookmarks.byKey); n > MaxSources {
 		t.Fatalf("%d bookmarks", n)
 	}
 	if len(s.sources.byID) > MaxSources+1 || s.history.Len() > 2*MaxSources+200 || s.Parent(pub) != "a" {
@@ -184,25 +184,26 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 			return rapid.OneOf(rapid.Uint64Range(0, 12), rapid.Just[uint64](batch.MaxSeq)).Draw(rt, "seq")
 		}
 		age := func() time.Duration {
-			return rapid.SampledFrom([]time.Duration{0, time.Second, time.Hour, 1<<63 - 1}).Draw(rt, "age")
+			return rapid.SampledFrom([]time.Duration{0, time.Second, time.Hour, wire.MaxAge}).Draw(rt, "age")
 		}
+		start := func() wire.Start { return wire.Start{Seq: seq(), Age: age(), Doubt: seq(), Prior: age()} }
 		for range 60 {
 			p, source := rapid.SampledFrom(peers).Draw(rt, "peer"), rapid.SampledFrom([]batch.Source{pub, pub, pub, me}).Draw(rt, "source")
 			b := s.message(source, rapid.Uint64Range(1, 12).Draw(rt, "first"), plain)
-			switch rapid.IntRange(0, 15).Draw(rt, "step") {
+			switch rapid.IntRange(0, 18).Draw(rt, "step") {
 			case 0:
 				b = stripped(b)
 				fallthrough
 			case 1, 2:
-				s.hear(p, wire.Data{Batch: b, Age: age(), Start: wire.Start{Seq: seq(), Age: age()}, Skipped: yes(), Scouted: yes(), Repair: yes()})
+				s.hear(p, wire.Data{Batch: b, Age: age(), Start: start(), Skipped: yes(), Scouted: yes(), Repair: yes()})
 			case 3:
-				s.hear(p, wire.Scout{Header: &b.Header, Start: wire.Start{Seq: seq(), Age: age()}, Expired: yes()})
+				s.hear(p, wire.Scout{Header: &b.Header, Start: start(), Expired: yes(), Age: age()})
 			case 4:
 				s.hear(p, wire.Graft{Source: source, Watermark: seq(), Resend: yes()})
 			case 5:
 				s.hear(p, wire.Have{Source: source, Low: seq(), Watermark: seq(), Age: age(), Stuck: yes()})
 			case 6:
-				s.hear(p, wire.Confirm{Source: source, Watermark: seq(), Unread: seq(), Refused: []wire.Span{{First: seq(), Last: seq()}}, Direct: yes()})
+				s.hear(p, wire.Confirm{Source: source, Watermark: seq(), Unread: seq(), Refused: []wire.Span{{First: seq(), Last: seq()}}, Direct: yes(), Kept: yes()})
 			case 7:
 				s.hear(p, wire.Prune{Source: source})
 				s.hear(p, wire.Ask{Leaving: yes()})
@@ -228,9 +229,13 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 				s.SetBuffersFull(yes())
 				s.SetCapacity(rapid.SampledFrom([]int{2000, 1 << 20}).Draw(rt, "capacity"))
 			case 15:
-				if s.now < bookmarkLife/2 { // Once the bookmark has gone, a replay that lies about its age is new.
-					s.pass(historyAge + watermarkLife)
-				}
+				s.pass(historyAge + watermarkLife)
+			case 16:
+				s.hear(p, wire.Notice{Source: source, Seq: seq(), Age: age(), Early: yes()})
+			case 17:
+				s.hear(p, wire.Lack{Header: &b.Header, Stubs: stripped(b).StubDigest(), Depth: rapid.Uint8().Draw(rt, "depth")})
+			case 18:
+				s.further = yes()
 			}
 		}
 		s.Abandon(s.Delivered(me))
@@ -241,9 +246,27 @@ func TestNoSequenceOfFramesBreaksOrderOrLeaks(t *testing.T) {
 		for _, p := range peers {
 			s.LinkDown(s.clock, p, false)
 		}
-		s.pass(time.Hour + bookmarkLife)
+		s.pass(2 * time.Hour)
 		if total := s.bytes(); total != 0 || len(s.sources.byID) != 1 || !s.Deadline().IsZero() {
 			rt.Fatalf("left behind: %d bytes, %d sources, a Tick at %v", total, len(s.sources.byID), s.Deadline())
 		}
 	})
+}
+
+func TestHavesBeyondTheQuotaWaitForRoomAndAreCapped(t *testing.T) {
+	s := newScript(t, nil, "a")
+	for i := range 2 * MaxSources {
+		s.hear("a", wire.Have{Source: invented(i), Low: 1, Watermark: 1})
+	}
+	l := s.links.find("a")
+	if n := s.tally("a: graft"); n != MaxUnverified || len(l.deferred) != MaxSources {
+		t.Fatalf("%d grafts, and %d Haves wait", n, len(l.deferred))
+	}
+	s.hear("a", wire.Data{Batch: s.message(invented(0), 1, 1)})
+	if n := s.tally("a: graft"); n != 1 {
+		t.Fatalf("one proof made room for %d", n)
+	}
+	if s.LinkDown(s.clock, "a", false); l.deferred != nil {
+		t.Fatal("they outlive their link")
+	}
 }

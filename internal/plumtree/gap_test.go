@@ -8,6 +8,9 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
+// longSilence is far beyond the life of a watermark. Only a bookmark outlasts it.
+const longSilence = 30 * 24 * time.Hour
+
 func TestBatchesBehindHoleWaitForIt(t *testing.T) {
 	s := newScript(t, nil, "a", "b")
 	s.follow("a")
@@ -196,11 +199,11 @@ func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
 	}
 	s.pass(watermarkLife)
 	s.expect("a: prune", "a: answer")
-	s.pass(bookmarkLife)
+	s.pass(longSilence)
 	if len(s.sources.byID) != 1 || !s.Deadline().IsZero() {
 		t.Fatalf("%d sources are left, and a Tick is due at %v", len(s.sources.byID), s.Deadline())
 	}
-	old.Age = historyAge + watermarkLife + bookmarkLife
+	old.Age = historyAge + watermarkLife + longSilence
 	s.hear("a", old)
 	s.expect()
 }
@@ -208,7 +211,7 @@ func TestWatermarkOutlivesPayloadsAndThenHorizonStopsReplays(t *testing.T) {
 func TestSourceThatReturnsAfterLongSilenceResumesWithExactGap(t *testing.T) {
 	s := newScript(t, nil, "a")
 	s.follow("a")
-	s.pass(bookmarkLife)
+	s.pass(longSilence)
 	s.taken()
 	s.haveFrom("a", 9, 9)
 	s.hear("a", wire.Data{Batch: s.message(pub, 9, plain), Start: wire.Start{Seq: 9}, Skipped: true})
@@ -218,22 +221,20 @@ func TestSourceThatReturnsAfterLongSilenceResumesWithExactGap(t *testing.T) {
 func TestReplayAfterLongSilenceIsNoDuplicate(t *testing.T) {
 	s := newScript(t, nil, "a")
 	s.follow("a")
-	s.pass(bookmarkLife)
+	s.pass(longSilence)
 	s.taken()
 	s.dataFrom("a", 1, 2)
 	s.expect("deliver 2")
 }
 
-func TestReturningPublisherKeepsNoOtherBookmarkAlive(t *testing.T) {
+func TestReturningPublisherKeepsOneBookmark(t *testing.T) {
 	s := newScript(t, nil, "a")
-	s.follow("a")
-	s.hear("a", wire.Data{Batch: s.message(invented(1), 1, plain)})
 	for seq := range uint64(6) {
-		s.pass(bookmarkLife / 4)
-		s.dataFrom("a", seq+2)
+		s.dataFrom("a", seq+1)
+		s.pass(longSilence)
 	}
-	if n := len(s.sources.bookmarks.byID); n != 0 {
-		t.Fatalf("%d bookmarks are left", n)
+	if b := &s.sources.bookmarks; len(b.byKey) != 1 || b.order.Len() != 1 || s.Delivered(pub) != 6 {
+		t.Fatalf("%d bookmarks in %d places, and ours is at %d", len(b.byKey), b.order.Len(), s.Delivered(pub))
 	}
 }
 

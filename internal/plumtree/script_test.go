@@ -38,6 +38,7 @@ type script struct {
 	readers int
 	entries []*history.Entry
 	start   wire.Start // of the latest Data
+	further bool       // what AskFurther answers
 }
 
 // newScript returns a Tree that joined a minute ago, as did its neighbours.
@@ -46,7 +47,7 @@ func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
 	if edit != nil {
 		edit(&cfg)
 	}
-	s := &script{t: t, clock: time.Unix(1e9, 0), full: map[peer.ID]bool{}, quiet: []string{"have", "confirm"}}
+	s := &script{t: t, clock: time.Unix(1e9, 0), full: map[peer.ID]bool{}, quiet: []string{"have", "confirm", "notice", "lack"}}
 	s.Tree = New(s.clock, cfg, new(history.Store), s)
 	s.pass(time.Minute)
 	for _, p := range neighbors {
@@ -93,7 +94,11 @@ func (s *script) Send(to peer.ID, m wire.Broadcast) {
 			text = fmt.Sprint("stuck ", m.Watermark)
 		}
 	case wire.Confirm:
-		text = fmt.Sprint("confirm ", m.Watermark, flag(m.Unread > 0, fmt.Sprint("unread ", m.Unread)), flag(m.Refused != nil, fmt.Sprint("but ", m.Refused)))
+		text = fmt.Sprint("confirm ", m.Watermark, flag(m.Unread > 0, fmt.Sprint("unread ", m.Unread)), flag(m.Refused != nil, fmt.Sprint("but ", m.Refused)), flag(m.Kept, "kept"))
+	case wire.Notice:
+		text = fmt.Sprint("notice ", m.Seq, flag(m.Early, "early"))
+	case wire.Lack:
+		text = fmt.Sprint("lack ", m.Header.First, " depth ", m.Depth)
 	case wire.Ask:
 		text = "ask" + flag(m.Leaving, "leaving")
 	case wire.Answer:
@@ -120,6 +125,10 @@ func (s *script) Deliver(d Delivery) int {
 }
 
 func (s *script) Lost(_ batch.Source, count uint64) { s.log("lost %d", count) }
+
+func (s *script) Uncertain(_ batch.Source, count uint64) { s.log("uncertain %d", count) }
+
+func (s *script) AskFurther() bool { return s.further }
 
 // taken returns the transcript since it was last taken.
 func (s *script) taken() []string {
@@ -209,9 +218,9 @@ func (s *script) validate(ok bool) {
 	j := s.jobs[0]
 	s.jobs = s.jobs[1:]
 	if ok {
-		s.Validated(s.clock, j, j.Batch)
+		s.Validated(s.clock, j, j.Batch, j.Batch.Last())
 	} else {
-		s.Validated(s.clock, j, stripped(j.Batch))
+		s.Validated(s.clock, j, stripped(j.Batch), j.Batch.Last())
 	}
 }
 

@@ -198,7 +198,7 @@ func TestNewLinkIsOwedWhatWasPublishedSinceItJoined(t *testing.T) {
 		t.Fatalf("its share starts at %+v", s.start)
 	}
 	s.meet("c", 0)
-	s.expect("c: ask", "c: answer")
+	s.expect("c: ask", "c: answer", "c: notice 2 early")
 }
 
 func TestNeighborsClockCannotMoveItsShare(t *testing.T) {

@@ -114,3 +114,41 @@ func TestNeighborCannotHoldLeaveByPromisingMessages(t *testing.T) {
 	s.hear("a", wire.Answer{Leaving: true, Epoch: 1, Published: batch.MaxSeq})
 	s.expectEnd(intakeTimeouts*timeout, 0)
 }
+
+func TestLeaversConfirmationCountsOnceKeptOrIfNobodyStays(t *testing.T) {
+	s := newScript(t, nil, "a", "b")
+	s.publish(0)
+	s.hear("a", wire.Ask{Leaving: true}, wire.Confirm{Source: me, Watermark: 1})
+	s.expectOutcomes()
+	s.hear("a", wire.Confirm{Source: me, Watermark: 1, Kept: true})
+	s.expectOutcomes(Confirmed)
+
+	s = newScript(t, nil, "a")
+	s.publish(0)
+	s.hear("a", wire.Ask{Leaving: true}, wire.Confirm{Source: me, Watermark: 1})
+	s.expectOutcomes(Confirmed)
+}
+
+func TestNeighborCannotMakeUpForAnotherByConfirmingTwice(t *testing.T) {
+	s := newScript(t, func(c *Config) { c.Confirmations = 2 }, "a", "b")
+	s.publish(0)
+	for range 2 {
+		s.hear("a", wire.Confirm{Source: me, Watermark: 1}, wire.Confirm{Source: me, Watermark: 1, Kept: true})
+		s.hear("a", wire.Ask{Leaving: true}, wire.Disconnect{Link: 1, Reason: wire.Left})
+		s.meet("a", time.Minute)
+	}
+	s.hear("a", wire.Confirm{Source: me, Watermark: 1})
+	s.expectOutcomes()
+	s.hear("b", wire.Confirm{Source: me, Watermark: 1})
+	s.expectOutcomes(Confirmed)
+}
+
+func TestLeaverThatRelinksIsOneWitnessEvenAmongTheLast(t *testing.T) {
+	s := newScript(t, func(c *Config) { c.Confirmations = 2 })
+	s.publish(0)
+	for range 2 {
+		s.meet("a", time.Minute)
+		s.hear("a", wire.Ask{Leaving: true}, wire.Confirm{Source: me, Watermark: 1}, wire.Disconnect{Link: 1, Reason: wire.Left})
+	}
+	s.expectOutcomes()
+}

@@ -2,6 +2,7 @@ package wire_test
 
 import (
 	"bytes"
+	"reflect"
 	"testing"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -37,6 +38,30 @@ func FuzzDecode(f *testing.F) {
 			if again := encode(t, new(wire.Encoder), topic, m); !bytes.Equal(again, passedOn) {
 				t.Fatalf("%x is passed on as %x", passedOn, again)
 			}
+		}
+	})
+}
+
+// FuzzReadStripped holds that a frame read in little memory says what it says read whole.
+func FuzzReadStripped(f *testing.F) {
+	for _, m := range everyMessage(f, newIdentity(f, crypto.Ed25519)) {
+		f.Add(encode(f, new(wire.Encoder), topic, m), uint8(4))
+	}
+	f.Add(encode(f, new(wire.Encoder), topic, wire.Data{Batch: newIdentity(f, crypto.Ed25519).batch(f, false, make([]byte, 40))}), uint8(0))
+
+	f.Fuzz(func(t *testing.T, frame []byte, keep uint8) {
+		short, err := wire.ReadStripped(bytes.NewReader(frame), len(frame), int(keep))
+		_, want, wholeErr := new(wire.Decoder).Decode(frame)
+		if err != nil || wholeErr != nil {
+			return
+		}
+		_, got, err := new(wire.Decoder).Decode(short)
+		if d, ok := got.(wire.Data); ok && err == nil {
+			d.Batch = d.Batch.Merge(want.(wire.Data).Batch)
+			got = d
+		}
+		if err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v and %v, want %+v", got, err, want)
 		}
 	})
 }

@@ -72,9 +72,9 @@ func (i identity) batch(t testing.TB, direct bool, payloads ...[]byte) *batch.Ba
 // everyMessage has each kind with no field zero, and with all of them zero that may be.
 func everyMessage(t testing.TB, i identity) []wire.Message {
 	t.Helper()
-	c, b, start := i.contact(t), i.batch(t, false, []byte("one"), nil, []byte("three")), wire.Start{Seq: 2, Age: time.Minute}
+	c, b, start := i.contact(t), i.batch(t, false, []byte("one"), nil, []byte("three")), wire.Start{Seq: 2, Age: time.Minute, Doubt: 1, Prior: time.Hour}
 	return []wire.Message{
-		wire.Hello{Instance: 1, Counter: 2, MaxMessageSize: 3, Timeout: 4, Self: c}, wire.Hello{},
+		wire.Hello{Instance: 1, Counter: 2, MaxMessageSize: 3, Timeout: 4, Self: c, Features: math.MaxUint64}, wire.Hello{},
 		wire.Progress{Bytes: math.MaxUint64}, wire.Progress{}, wire.Goodbye{}, wire.Ack{}, wire.Unknown{},
 		wire.Request{Link: 1, Kind: wire.Join}, wire.Request{Kind: wire.Urgent}, wire.Request{Kind: wire.Merge}, wire.Request{},
 		wire.Accept{Link: math.MaxUint64}, wire.Accept{},
@@ -85,11 +85,13 @@ func everyMessage(t testing.TB, i identity) []wire.Message {
 		wire.Answer{Age: 1, Clock: -2, Leaving: true, Epoch: 3, Published: 4, Direct: 5}, wire.Answer{},
 		wire.Data{Batch: b, Age: 1, Start: start, Skipped: true}, wire.Data{Batch: b.Within(3), Scouted: true},
 		wire.Data{Batch: i.batch(t, true, nil), Repair: true},
-		wire.Scout{Header: &b.Header, Start: start, Expired: true}, wire.Scout{Header: &b.Header},
+		wire.Scout{Header: &b.Header, Start: start, Expired: true, Age: 1}, wire.Scout{Header: &b.Header},
+		wire.Notice{Source: b.Source, Seq: 1, Age: 2, Early: true}, wire.Notice{Source: b.Source},
+		wire.Lack{Header: &b.Header, Stubs: math.MaxUint64, Depth: 255}, wire.Lack{Header: &b.Header},
 		wire.Graft{Source: b.Source, Watermark: 1, Resend: true}, wire.Graft{Source: b.Source}, wire.Prune{Source: b.Source},
 		wire.Have{Source: b.Source, Low: 1, Watermark: 2, Age: 3, Stuck: true}, wire.Have{Source: b.Source},
 		wire.Confirm{Source: b.Source, Watermark: 9, Unread: 2, Refused: []wire.Span{{First: 1, Last: 1}, {First: 3, Last: 8}}, Direct: true},
-		wire.Confirm{Source: b.Source},
+		wire.Confirm{Source: b.Source, Kept: true}, wire.Confirm{Source: b.Source},
 	}
 }
 
@@ -218,6 +220,9 @@ func malformedFrames(t testing.TB) map[string][]byte {
 		"ends in message 1":   {Name: ofSource, Kind: &pb.Frame_Data{Data: &pb.Data{Header: header}}},
 		"root of 0 bytes":     {Name: ofSource, Kind: &pb.Frame_Scout{Scout: &pb.Scout{Header: header}}},
 		"starts at seq 0":     {Name: ofSource, Kind: &pb.Frame_Scout{Scout: &pb.Scout{Header: &pb.Header{Count: 1, Root: make([]byte, 32)}}}},
+		"root of 31 bytes":    {Name: ofSource, Kind: &pb.Frame_Lack{Lack: &pb.Lack{Header: &pb.Header{First: 1, Count: 1, Root: make([]byte, 31)}}}},
+		"a root of 0":         {Name: ofSource, Kind: &pb.Frame_Lack{}},
+		"no publisher":        {Name: ofTopic, Kind: &pb.Frame_Notice{}},
 		"17 contacts":         {Name: ofTopic, Kind: &pb.Frame_Shuffle{Shuffle: &pb.Shuffle{Contacts: make([][]byte, 17)}}},
 		"an even number":      confirm(1),
 		"spans out of order":  confirm(3, 4, 1, 2),
@@ -286,6 +291,7 @@ func TestUnknownAndAbsurdValuesAreReadSafely(t *testing.T) {
 		{Kind: &pb.Frame_Shuffle{Shuffle: &pb.Shuffle{Ttl: 256}}}:                             wire.Shuffle{TTL: 255},
 		{Kind: &pb.Frame_Graft{Graft: &pb.Graft{Watermark: absurd}}}:                          wire.Graft{Source: source, Watermark: batch.MaxSeq},
 		{Kind: &pb.Frame_Have{Have: &pb.Have{Watermark: absurd, Age: absurd}}}:                wire.Have{Source: source, Watermark: batch.MaxSeq, Age: wire.MaxAge},
+		{Kind: &pb.Frame_Notice{Notice: &pb.Notice{Seq: absurd, Age: absurd}}}:                wire.Notice{Source: source, Seq: batch.MaxSeq, Age: wire.MaxAge},
 		{Kind: &pb.Frame_Hello{Hello: &pb.Hello{MaxMessageSize: absurd, Timeout: absurd}}}:    wire.Hello{MaxMessageSize: math.MaxInt32, Timeout: wire.MaxAge},
 		{Kind: &pb.Frame_ForwardJoin{ForwardJoin: &pb.ForwardJoin{Joiner: []byte("nobody")}}}: wire.Unknown{},
 	} {
@@ -293,6 +299,31 @@ func TestUnknownAndAbsurdValuesAreReadSafely(t *testing.T) {
 		frame := protowire.AppendString(protowire.AppendTag(marshal(t, f), 1000, protowire.BytesType), "from a later version")
 		if _, got, err := new(wire.Decoder).Decode(frame); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %#v and %v, want %#v", got, err, want)
+		}
+	}
+}
+
+func TestPeerWithoutAccountingGetsNoneOfItsFramesOrFields(t *testing.T) {
+	i := newIdentity(t, crypto.Ed25519)
+	b, exact := i.batch(t, false, nil), wire.Start{Seq: 5, Age: 1}
+	dated, doubtful := wire.Start{Seq: 5, Age: 1, Prior: 2}, wire.Start{Seq: 5, Age: 1, Prior: 2, Doubt: 3}
+	for _, c := range []struct{ m, want wire.Message }{
+		{wire.Notice{Source: b.Source, Seq: 1}, nil},
+		{wire.Lack{Header: &b.Header}, nil},
+		{wire.Data{Batch: b, Age: 1, Start: dated}, wire.Data{Batch: b, Age: 1, Start: exact}},
+		{wire.Data{Batch: b, Start: doubtful}, wire.Data{Batch: b}}, // It would take the start for certain.
+		{wire.Scout{Header: &b.Header, Start: dated, Expired: true, Age: 1}, wire.Scout{Header: &b.Header, Start: exact, Expired: true}},
+		{wire.Scout{Header: &b.Header, Start: doubtful}, wire.Scout{Header: &b.Header}},
+		{wire.Confirm{Watermark: 1, Kept: true}, wire.Confirm{Watermark: 1}},
+		{wire.Have{Watermark: 1, Age: 1}, wire.Have{Watermark: 1, Age: 1}},
+	} {
+		if got := (^wire.Accounting).Restrict(c.m); !reflect.DeepEqual(got, c.want) {
+			t.Errorf("%+v became %+v, want %+v", c.m, got, c.want)
+		}
+	}
+	for _, m := range everyMessage(t, i) {
+		if got := wire.Supported.Restrict(m); !reflect.DeepEqual(got, m) {
+			t.Errorf("for a peer with every feature, %+v became %+v", m, got)
 		}
 	}
 }
