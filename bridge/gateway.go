@@ -220,7 +220,7 @@ func (g *Gateway) export(s *gossip.Subscription) {
 		}
 		switch event := event.(type) {
 		case *gossip.Gap:
-			g.tally.add(&g.tally.Dropped.Missed, event.Count)
+			g.tally.gap(event)
 		case *gossip.Message:
 			if oneHop := event.Seq == 0; !oneHop {
 				g.exportMessage(event)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
 
 func TestQueueIsBoundedWhoeverFillsIt(t *testing.T) {
@@ -50,6 +52,16 @@ func TestQueuePacesAcrossAnEmptySpellAndThenForgetsTheAuthor(t *testing.T) {
 	expect(2*time.Hour, "", 0)
 	if len(q.backlog)+len(q.ready)+len(q.resting)+q.bytes != 0 {
 		t.Errorf("left behind: %+v", q)
+	}
+}
+
+func TestUncertainGapsAreCountedApartFromDrops(t *testing.T) {
+	var counts tally
+	counts.gap(&gossip.Gap{From: "p", Count: 3, Reason: gossip.GapExpired})
+	counts.gap(&gossip.Gap{From: "p", Count: 1000, Reason: gossip.GapUncertain})
+	counts.gap(&gossip.Gap{Reason: gossip.GapUncertain})
+	if got := counts.snapshot(); got != (Stats{Dropped: Drops{Missed: 3}, Uncertain: 2}) {
+		t.Errorf("got %+v", got)
 	}
 }
 

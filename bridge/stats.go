@@ -25,6 +25,9 @@ type Stats struct {
 	// Limited is how many peers we reach now only through a relay that limits its
 	// circuits. Stock pubsub nodes are silent on those.
 	Limited int
+	// Uncertain counts the gaps with [gossip.GapUncertain]. Messages of the swarm
+	// may have been lost in each, and are not among the drops.
+	Uncertain uint64
 }
 
 // Drops counts the messages that a gateway did not carry, by cause.
@@ -40,7 +43,7 @@ type Drops struct {
 	Undelivered uint64 // not confirmed by any neighbour, or received while ending
 
 	// These were meant for pubsub.
-	Missed     uint64 // reported to the gateway as a gap
+	Missed     uint64 // reported to the gateway as a gap, other than an uncertain one
 	Overflowed uint64 // a peer's queue was full; once for each such peer
 	Unsent     uint64 // no peer was subscribed, or a peer's stream ended before their turn
 }
@@ -62,6 +65,15 @@ func (t *tally) snapshot() Stats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.Stats
+}
+
+// gap keeps an uncertain count, which is only a bound, out of the drops.
+func (t *tally) gap(g *gossip.Gap) {
+	if g.Reason == gossip.GapUncertain {
+		t.add(&t.Uncertain, 1)
+	} else {
+		t.add(&t.Dropped.Missed, g.Count)
+	}
 }
 
 // refused counts a message that err kept out.

@@ -74,6 +74,9 @@ var topicFamilies = []family[gossip.TopicStats]{{
 		"expired":  func(s gossip.TopicStats) float64 { return float64(s.Expired) },
 		"rejected": func(s gossip.TopicStats) float64 { return float64(s.Rejected) },
 	},
+}, {
+	name: "topic_uncertain_gaps_total", help: "Gaps whose messages cannot be counted, and may be none.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Uncertain) },
 }}
 
 // series is a family with every label but the topic filled in.

@@ -116,11 +116,11 @@ func (c *bridgeCommand) run(force context.Context, cmd *cobra.Command, name stri
 // gatewayReport prints what has changed since it last looked.
 type gatewayReport struct {
 	*session
-	gateway                *bridge.Gateway
-	neighbors, pubsubPeers []peer.ID
-	dropped                bridge.Drops
-	interruptions          uint64
-	silentFor              time.Duration // how long some pubsub peer has been silent
+	gateway                  *bridge.Gateway
+	neighbors, pubsubPeers   []peer.ID
+	dropped                  bridge.Drops
+	uncertain, interruptions uint64
+	silentFor                time.Duration // how long some pubsub peer has been silent
 }
 
 // checkPubsubPeer tells the user if a peer from --pubsub-peer is of no use.
@@ -162,7 +162,8 @@ func (r *gatewayReport) changes(role string, before, now []peer.ID) []peer.ID {
 }
 
 func (r *gatewayReport) drops() {
-	now := r.gateway.Stats().Dropped
+	stats := r.gateway.Stats()
+	now := stats.Dropped
 	var news []string
 	for _, cause := range dropCauses {
 		if n := cause.count(now) - cause.count(r.dropped); n > 0 {
@@ -172,7 +173,10 @@ func (r *gatewayReport) drops() {
 	if len(news) > 0 {
 		r.console.printf("dropped: %s", strings.Join(news, ", "))
 	}
-	r.dropped = now
+	if n := stats.Uncertain - r.uncertain; n > 0 {
+		r.console.printf("%s in the swarm; messages may have been lost", plural(n, "uncertain gap"))
+	}
+	r.dropped, r.uncertain = now, stats.Uncertain
 }
 
 // imports reports the losses on the way from pubsub, which no drop counts.
@@ -198,6 +202,7 @@ func registerGatewayMetrics(registry *prometheus.Registry, gateway *bridge.Gatew
 	counter("carried_total", carried, prometheus.Labels{"to": "swarm"}, func(s bridge.Stats) uint64 { return s.ToSwarm })
 	counter("carried_total", carried, prometheus.Labels{"to": "pubsub"}, func(s bridge.Stats) uint64 { return s.ToPubsub })
 	counter("interruptions_total", "Streams from pubsub peers that broke.", nil, func(s bridge.Stats) uint64 { return s.Interruptions })
+	counter("uncertain_gaps_total", "Gaps in the swarm that may have cost messages.", nil, func(s bridge.Stats) uint64 { return s.Uncertain })
 	registry.MustRegister(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "libp2p_gossip_bridge_silent_peers", Help: "Pubsub peers that have no stream to the gateway."},
 		func() float64 { return float64(gateway.Stats().Silent) }))

@@ -53,7 +53,7 @@ func (c *console) redirect(w io.Writer) (restore func()) {
 func (c *console) event(event gossip.Event) {
 	switch e := event.(type) {
 	case *gossip.Gap:
-		c.printf("gap: missed %s from %s (%s)", plural(e.Count, "message"), cmp.Or(e.From.String(), "several publishers"), e.Reason)
+		c.printf("gap: %s (%s)", describeGap(e), e.Reason)
 	case *gossip.NeighborUp:
 		c.printf("neighbor up: %s", e.Peer)
 	case *gossip.NeighborDown:
@@ -63,6 +63,17 @@ func (c *console) event(event gossip.Event) {
 			c.printf("neighbor down: %s (%s)", e.Peer, e.Reason)
 		}
 	}
+}
+
+func describeGap(g *gossip.Gap) string {
+	count, from := plural(g.Count, "message"), cmp.Or(g.From.String(), "several publishers")
+	switch {
+	case g.Reason != gossip.GapUncertain:
+		return fmt.Sprintf("missed %s from %s", count, from)
+	case g.Count == 0:
+		return "may have missed messages from unknown publishers"
+	}
+	return fmt.Sprintf("may have missed up to %s from %s", count, from)
 }
 
 func plural[N int | uint64](n N, noun string) string {

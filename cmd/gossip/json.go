@@ -19,7 +19,7 @@ type jsonEvent struct {
 	Epoch        string  `json:"epoch,omitzero"` // in hex: many parsers round 64-bit numbers
 	Seq          *uint64 `json:"seq,omitzero"`
 	Time         string  `json:"time,omitzero"`
-	Count        uint64  `json:"count,omitzero"`
+	Count        *uint64 `json:"count,omitzero"`
 	Reason       string  `json:"reason,omitzero"`
 	Error        string  `json:"error,omitzero"`
 	Data         *string `json:"data,omitzero"`
@@ -41,7 +41,10 @@ func appendJSON(b []byte, event gossip.Event) []byte {
 			j.DataBase64 = e.Data
 		}
 	case *gossip.Gap:
-		j = jsonEvent{Type: "gap", From: e.From.String(), Epoch: hex64(e.Epoch), Count: e.Count, Reason: e.Reason.String()}
+		j = jsonEvent{Type: "gap", Count: &e.Count, Reason: e.Reason.String()}
+		if e.From != "" {
+			j.From, j.Epoch = e.From.String(), hex64(e.Epoch)
+		}
 	case *gossip.NeighborUp:
 		j = jsonEvent{Type: "neighbor_up", Peer: e.Peer.String()}
 	case *gossip.NeighborDown:

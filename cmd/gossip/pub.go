@@ -5,14 +5,21 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
 
-const defaultWait = 10 * time.Second
+const (
+	defaultWait = 10 * time.Second
+	// maxConfirm is the default size of the active view, which no flag changes.
+	maxConfirm = 8
+)
 
 type pubCommand struct {
 	nodeFlags
-	raw  bool
-	wait time.Duration
+	raw     bool
+	wait    time.Duration
+	confirm int
 }
 
 func newPubCommand(force context.Context) *cobra.Command {
@@ -22,16 +29,18 @@ func newPubCommand(force context.Context) *cobra.Command {
 		Short: "Publish arguments, or the lines of stdin",
 		Long: `Publish each argument as a message or, with none, each line of stdin.
 
-It exits with 0 only when a neighbor has confirmed every message. Otherwise it
-says how many were not confirmed, and why.`,
+It exits with 0 only when a neighbor has confirmed every message, or as many as
+--confirm asks for. Otherwise it says how many were not confirmed, and why.`,
 		Example: `  gossip pub news "first message" "second message" --peer "$ADDR"
+  gossip pub orders "must survive a crash" --confirm 2 --peer "$ADDR"
   tail -f app.log | gossip pub logs --peer "$ADDR"
   gossip pub images --raw --peer "$ADDR" < logo.png`,
 		Args: c.topicArgs(true),
 		RunE: func(cmd *cobra.Command, args []string) error { return c.run(force, cmd, args[0], args[1:]) },
 	}
 	cmd.Flags().BoolVar(&c.raw, "raw", false, "publish all of stdin, untouched, as one message")
-	cmd.Flags().DurationVar(&c.wait, "wait", defaultWait, "give up after `DURATION` with a message and no neighbor")
+	cmd.Flags().DurationVar(&c.wait, "wait", defaultWait, "give up after `DURATION` with a message and too few neighbors")
+	cmd.Flags().IntVar(&c.confirm, "confirm", 1, "count a message as confirmed once `N` neighbors have it")
 	c.register(cmd)
 	c.registerBridged(cmd)
 	return cmd
@@ -43,6 +52,8 @@ func (c *pubCommand) run(force context.Context, cmd *cobra.Command, name string,
 	switch {
 	case c.wait <= 0:
 		return usagef("--wait %v is not positive", c.wait)
+	case c.confirm < 1 || c.confirm > maxConfirm:
+		return usagef("--confirm %d is not between 1 and %d, the most neighbors that a node keeps", c.confirm, maxConfirm)
 	case c.raw && len(messages) > 0:
 		return usagef("--raw publishes stdin, so it takes no MESSAGE")
 	case c.raw:
@@ -50,7 +61,7 @@ func (c *pubCommand) run(force context.Context, cmd *cobra.Command, name string,
 	case len(messages) > 0:
 		items = argumentItems(messages)
 	}
-	s, err := startSession(cmd, &c.nodeFlags, name)
+	s, err := startSession(cmd, &c.nodeFlags, name, gossip.WithConfirmations(c.confirm))
 	if err != nil {
 		return err
 	}
@@ -62,7 +73,7 @@ func (c *pubCommand) run(force context.Context, cmd *cobra.Command, name string,
 		s.console.printf("reading from the terminal; Ctrl-D ends the input")
 	}
 
-	p := &publisher{session: s, wait: c.wait, midMessage: midMessage}
+	p := &publisher{session: s, wait: c.wait, confirm: c.confirm, midMessage: midMessage}
 	p.consume(cmd.Context(), items)
 	return p.finish(force)
 }

@@ -18,7 +18,8 @@ var errInterrupted = errors.New("interrupted")
 // publisher publishes the user's input, and accounts for every message in it.
 type publisher struct {
 	*session
-	wait time.Duration // for a neighbor; with zero, messages wait in the node instead
+	wait    time.Duration // for neighbors; with zero, messages wait in the node instead
+	confirm int           // how many of them a message needs
 	// midMessage, if set, reports whether input that has stalled owes the end of a message.
 	midMessage func() bool
 
@@ -61,7 +62,7 @@ func (p *publisher) publish(ctx context.Context, next item) error {
 	}
 	p.total++
 	if err == nil {
-		err = p.awaitNeighbor(ctx)
+		err = p.awaitNeighbors(ctx)
 	}
 	if err == nil {
 		err = p.topic.Publish(ctx, next.data)
@@ -83,19 +84,22 @@ func (p *publisher) publish(ctx context.Context, next item) error {
 // inputError is input that we cannot read, or split into messages.
 type inputError struct{ error }
 
-// awaitNeighbor holds the input back while nobody takes it. The node would
+// awaitNeighbors holds the input back while too few take it. The node would
 // accept it all, and forget what outgrew its history.
-func (p *publisher) awaitNeighbor(ctx context.Context) error {
-	if p.wait == 0 || len(p.topic.Neighbors()) > 0 {
+func (p *publisher) awaitNeighbors(ctx context.Context) error {
+	if p.wait == 0 || len(p.topic.Neighbors()) >= p.confirm {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.wait)
 	defer cancel()
-	err := p.topic.WaitNeighbors(ctx, 1)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("no neighbor in topic %q within %v", p.name, p.wait)
+	err := p.topic.WaitNeighbors(ctx, p.confirm)
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return err
 	}
-	return err
+	if found := len(p.topic.Neighbors()); found > 0 {
+		return fmt.Errorf("only %s in topic %q within %v, and --confirm is %d", plural(found, "neighbor"), p.name, p.wait, p.confirm)
+	}
+	return fmt.Errorf("no neighbor in topic %q within %v", p.name, p.wait)
 }
 
 // abandon counts the rest of the input, as far as it is there, as not sent.

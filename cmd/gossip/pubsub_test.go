@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -110,6 +111,48 @@ func TestPubCountsWhatItsNeighborRefuses(t *testing.T) {
 		return nil
 	}))
 	launch(t, "pub", "t", "good", "bad", "good", "bad", "--peer", addr).exits(1, "2 of 4 messages not confirmed", "refused")
+}
+
+func TestPubWithConfirmSucceedsOnlyWithThatManyNeighbors(t *testing.T) {
+	first := launch(t, "sub", "t", "--count", "1")
+	launch(t, "pub", "t", "never", "--confirm", fmt.Sprint(maxConfirm), "--wait", "500ms", "--peer", first.addr()).
+		exits(1, "1 of 1 message not confirmed", `neighbor in topic "t" within 500ms`)
+
+	pub := launch(t, "pub", "t", "twice", "--confirm", "2", "--wait", "1m", "--peer", first.addr())
+	first.stderr.await(t, "neighbor up: "+pub.id())
+	second := launch(t, "sub", "t", "--count", "1", "--peer", pub.addr())
+	pub.exits(0)
+	first.exits(0).printed("twice\n")
+	second.exits(0).printed("twice\n")
+}
+
+func TestPubWithConfirmCountsWhatOneOfTwoNeighborsRefuses(t *testing.T) {
+	picky := libraryPeer(t, gossip.WithValidator(func(context.Context, *gossip.Message) error { return errors.New("bad") }))
+	launch(t, "pub", "t", "once", "--confirm", "2", "--peer", libraryPeer(t), "--peer", picky).exits(1, "1 sent, but unconfirmed", "refused")
+}
+
+func TestUncertainGapIsNotShownAsACountOfLosses(t *testing.T) {
+	from := peer.ID("p")
+	for gap, want := range map[gossip.Gap]struct{ text, json string }{
+		{From: from, Epoch: 10, Count: 3, Reason: gossip.GapUncertain}: {
+			"gap: may have missed up to 3 messages from " + from.String() + " (uncertain)",
+			`{"type":"gap","from":"` + from.String() + `","epoch":"000000000000000a","count":3,"reason":"uncertain"}`,
+		},
+		{Reason: gossip.GapUncertain}: {
+			"gap: may have missed messages from unknown publishers (uncertain)",
+			`{"type":"gap","count":0,"reason":"uncertain"}`,
+		},
+		{Count: 2, Reason: gossip.GapLagged}: {
+			"gap: missed 2 messages from several publishers (lagged)",
+			`{"type":"gap","count":2,"reason":"lagged"}`,
+		},
+	} {
+		var got bytes.Buffer
+		newConsole(&got).event(&gap)
+		if got.Write(appendJSON(nil, &gap)); got.String() != want.text+"\n"+want.json+"\n" {
+			t.Errorf("%+v is shown as:\n%s", gap, &got)
+		}
+	}
 }
 
 func TestSubReportsAGap(t *testing.T) {
