@@ -84,7 +84,7 @@ func (l *Log) ShareSince(t time.Duration) Share {
 	}
 	if before := len(l.entries) - len(since); before > 0 {
 		e := l.entries[before-1]
-		if s.Maybe = max(s.Maybe, e.Batch.Last()+1); s.Maybe >= s.Sure {
+		if s.Maybe = max(s.Maybe, e.Batch.Last()+1); e.Batch.Last()+1 >= s.Sure {
 			s.Prior = min(s.Prior, e.Born)
 		}
 	}

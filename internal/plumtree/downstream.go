@@ -101,7 +101,7 @@ func (d *downstream) feedOne(s *source, l *link, send func(*link, wire.Data) boo
 	if from == 0 { // The peer is new to the source, and gets only its share.
 		seq := d.shareOf(s, l).Maybe
 		from, e.read = seq-1, seq-1
-		if from >= s.delivered {
+		if from >= s.delivered && s.top.Last() > s.delivered { // What it has heard of is on its way to us.
 			e.sent, e.skippedTo = from, from
 			return true
 		}

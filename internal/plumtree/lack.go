@@ -45,7 +45,7 @@ func (u *upstream) onLack(l *link, m wire.Lack) {
 	}
 	isNext := func(h *batch.Header) bool { return h.First == s.received+1 }
 	s.inquiry.heard = append(slices.DeleteFunc(s.inquiry.heard, func(h heardLack) bool {
-		return h.from == l && isNext(h.Header) == isNext(m.Header)
+		return h.from.phase == closed || h.from == l && isNext(h.Header) == isNext(m.Header)
 	}), heardLack{m, l})
 	u.repair(s)
 }

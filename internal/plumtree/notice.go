@@ -20,6 +20,8 @@ const (
 	maxNewest = 8
 	// maxNotices is how many that are news one neighbour can make us keep at a time.
 	maxNotices = 256
+	// maxRecent is how many all of them can. A new link has a new quota, so without it they would pile up.
+	maxRecent = 16 * maxNotices
 )
 
 // A notice is a message that we know of and do not track.
@@ -71,6 +73,9 @@ func (u *upstream) openWithNotices(l *link) {
 	if s := u.sources.lastActiveBefore(l.horizon); s != nil {
 		u.noticeOf(s, l)
 	}
+	if own := u.sources.own; own.delivered > 0 && !u.owes(own, l) {
+		u.noticeOf(own, l)
+	}
 	for _, n := range u.notices.newest {
 		if s := u.sources.byID[n.Source]; s == nil || s.delivered < n.Seq {
 			u.env.Send(l.peer, wire.Notice{Source: n.Source, Seq: n.Seq, Age: u.now - n.born})
@@ -93,7 +98,7 @@ func (u *upstream) onNotice(l *link, m wire.Notice) {
 		n.suspect = n.suspect && !cleared
 		return
 	}
-	if l.notices == maxNotices || slices.ContainsFunc(all.newest, func(n notice) bool { return n.Position == p }) {
+	if l.notices == maxNotices || len(all.recent) == maxRecent || slices.ContainsFunc(all.newest, func(n notice) bool { return n.Position == p }) {
 		return
 	}
 	n := &notice{Position: p, born: u.now - l.transit - m.Age, from: l, at: u.now}
@@ -120,7 +125,7 @@ func (u *upstream) suspects(n *notice) bool {
 
 func (u *upstream) noticesDueAt() instant {
 	if u.notices.byAge.Len() == 0 {
-		return never
+		return u.notices.lookAt
 	}
 	return min(u.notices.lookAt, u.notices.byAge.Front().at+2*u.cfg.Timeout)
 }
@@ -152,9 +157,13 @@ func (u *upstream) settleSuspect(n *notice) bool {
 	if u.now < n.at+u.grace() || u.now < n.at+u.cfg.Timeout && (coming || u.env.AskFurther()) {
 		return false
 	}
-	if n.born >= joined {
-		u.notices.toldAt = u.now
-		u.env.Uncertain(noSource, 0)
+	if n.born < joined {
+		return true
 	}
+	if u.now < n.born+6*u.cfg.Timeout { // A Notice overtakes payloads, and by far where links are full.
+		return false
+	}
+	u.notices.toldAt = u.now
+	u.env.Uncertain(noSource, 0)
 	return true
 }

@@ -22,7 +22,7 @@ func TestNoticeIsGapOnlyIfItMayBeOursAndNobodyExplainsIt(t *testing.T) {
 		s := newScript(t, nil, "a", "b")
 		s.hear("a", c.first)
 		c.then(s)
-		if s.pass(time.Minute); s.tally("uncertain 0") != c.gaps {
+		if s.pass(2 * time.Minute); s.tally("uncertain 0") != c.gaps {
 			t.Errorf("%s: want %d gaps", name, c.gaps)
 		}
 	}
@@ -31,11 +31,21 @@ func TestNoticeIsGapOnlyIfItMayBeOursAndNobodyExplainsIt(t *testing.T) {
 func TestSearchForNoticedMessageEndsWithTheTimeout(t *testing.T) {
 	s := newScript(t, nil, "a")
 	s.further = true
-	s.hear("a", wire.Notice{Source: pub, Seq: 1})
+	s.hear("a", wire.Notice{Source: pub, Seq: 1, Age: 5 * timeout})
 	s.pass(timeout - 1)
 	s.expect()
 	s.pass(holeGrace + 1)
 	s.expect("uncertain 0")
+}
+
+func TestNoticedMessageThatIsYoungMayStillBeOnItsWay(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.hear("a", wire.Notice{Source: pub, Seq: 1})
+	s.pass(5 * timeout)
+	s.dataFrom("a", 1)
+	if s.pass(time.Hour); s.tally("uncertain 0") > 0 {
+		t.Error("a slow message was taken for a lost one")
+	}
 }
 
 func TestNoticeIsPassedOnOnce(t *testing.T) {
@@ -60,7 +70,7 @@ func TestFloodOfNoticesIsCappedAndCostsReadersOneGap(t *testing.T) {
 		t.Fatalf("%d were passed on, %d are kept, and %d would open a link", n, len(all.recent), len(all.newest))
 	}
 	s.hear("a", wire.Notice{Source: pub, Seq: 1})
-	s.pass(2 * timeout)
+	s.pass(6*timeout + holeGrace)
 	s.expect("liar: notice 1", "uncertain 0")
 	if len(all.recent)+len(all.suspects) != 0 || !s.Deadline().IsZero() {
 		t.Fatalf("%d are left, and a Tick is due at %v", len(all.recent), s.Deadline())

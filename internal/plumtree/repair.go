@@ -41,6 +41,10 @@ func (u *upstream) onHave(l *link, m wire.Have) {
 	if e.stuck = m.Stuck; e.stuck || l.intent != unasked || l.peer == s.id.Publisher {
 		u.report.changed(s)
 	}
+	// A publisher owes a new neighbour what is unconfirmed, whenever others say that it was published.
+	if l.peer == s.id.Publisher && s.phase == verified && m.Low <= min(s.received, m.Watermark) {
+		u.noteStart(s, l, wire.Start{Seq: m.Low}, s.top, u.now, true)
+	}
 	if !e.feeds() { // A feeder's Have may have overtaken the batches below Low.
 		e.floor = m.Low
 		if news {
@@ -130,7 +134,7 @@ func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey
 		case e.supply == eager:
 			v.hopeful, v.untried = true, v.untried || e.attempt == untried
 			v.active = v.active || u.now-l.dataAt < lately
-		case e.floor > end && s.top != nil && s.received < s.top.Last():
+		case e.floor > end && s.placed() && s.received < s.top.Last(): // Otherwise it can still place us.
 			v.refusal = true
 		default:
 			v.hopeful, v.untried = true, v.untried || e.attempt == untried

@@ -42,7 +42,8 @@ func (s *source) placed() bool {
 
 // noteStart takes a neighbour's word for where our share of a new source begins. The
 // earliest claim wins, and none can reach past the signed header that it came with.
-func (u *upstream) noteStart(s *source, l *link, start wire.Start, h *batch.Header, born instant) {
+// Unless past is set, that header is of a batch that we are sent, and so within our share.
+func (u *upstream) noteStart(s *source, l *link, start wire.Start, h *batch.Header, born instant, past bool) {
 	if s.phase == started {
 		return
 	}
@@ -50,7 +51,7 @@ func (u *upstream) noteStart(s *source, l *link, start wire.Start, h *batch.Head
 		start = wire.Start{Seq: 1, Age: u.now - born}
 	}
 	claim := u.shareIn(start, l)
-	if start.Seq == 0 || start.Seq > h.Last()+1 || claim.Maybe > h.First || claim.Born < u.sources.wantedSince()-u.cfg.Timeout {
+	if start.Seq == 0 || start.Seq > h.Last()+1 || claim.Maybe > h.First && !past || claim.Born < u.sources.wantedSince()-u.cfg.Timeout {
 		return
 	}
 	wasPlaced, before := s.placed(), s.received
@@ -96,10 +97,10 @@ func (u *upstream) shareIn(start wire.Start, l *link) history.Share {
 func (u *upstream) doubt(s *source, seq uint64, born instant) history.Share {
 	share := s.share
 	if share.Sure == 0 {
-		// Those that have said nothing know of nothing before seq since their own horizon.
+		// Those that have answered without a Start know of nothing before seq since their own horizon.
 		share = history.Share{Maybe: 1, Sure: seq, Born: born, Prior: born}
 		for l := range u.links.all {
-			if l.phase == open && s.edge(l).claim > 0 {
+			if l.phase == open && s.edge(l).low > 0 {
 				share.Prior = min(share.Prior, l.horizon-1)
 			}
 		}

@@ -11,14 +11,18 @@ import (
 // The account holds the module to its promises. It knows only what applications and
 // the network can see, and nothing of a node's state:
 //
-//   - Each subscription is told of every message published since its Join, by delivery or
-//     in a gap, unless no member that is left has heard of it.
-//   - A confirmed message does not vanish while a member stays, unless a node that had it
-//     crashed, or left while it was cut off.
+//   - Every message published since a subscription's Join is delivered or counted in a gap,
+//     unless no member that is left has heard of it. Where the count cannot be known, the
+//     gap says so.
+//   - A confirmed message does not vanish while a member stays, unless a node that has it
+//     crashes, or leaves while it is cut off.
 type account struct {
 	w *world
 	// cutOffUntil is when the last failure of the network has surely been noticed and repaired.
 	cutOffUntil instant
+	split       bool
+	// healthy says that nothing happens which could leave a reader uncertain.
+	healthy bool
 }
 
 // fate is what the account knows of a message.
@@ -49,8 +53,8 @@ func (a *account) settled(publisher *node, messages []*message, outcome topic.Ou
 	if m.outcome != 0 {
 		a.w.violated("%s has two receipts for message %d", publisher, len(messages))
 	}
-	if m.outcome = outcome; outcome == topic.Confirmed && len(m.holders) == 0 {
-		a.w.violated("%s has a confirmation for a message that nobody got", publisher)
+	if m.outcome = outcome; outcome == topic.Confirmed && len(m.holders) < publisher.confirmations {
+		a.w.violated("%s has a confirmation for a message that only %v got", publisher, m.holders)
 	}
 }
 
@@ -65,7 +69,7 @@ func (a *account) lostWith(n *node) {
 
 // left notes the end of a graceful leave.
 func (a *account) left(n *node) {
-	if a.w.now < a.cutOffUntil {
+	if a.split || a.w.now < a.cutOffUntil {
 		a.lostWith(n)
 	}
 }
@@ -106,15 +110,20 @@ func (a *account) known(publisher *node, members []*node) (count int) {
 
 // untold returns the seq of a message that the reader is owed word of, among the first count, or 0.
 func (r *reader) untold(publisher *node, count int) int {
-	first := 1 + slices.IndexFunc(publisher.outbox.messages[:count], func(m *message) bool { return m.born > r.joined })
-	switch c := r.cursor(publisher); {
+	messages, c := publisher.outbox.messages[:count], r.cursor(publisher)
+	first := 1 + slices.IndexFunc(messages, func(m *message) bool { return m.born > r.joined })
+	next := int(c.next)
+	switch {
 	case first == 0:
-	case c.next == 0 && int(c.lost) <= count-first:
-		return first + int(c.lost)
-	case c.next > 0 && int(c.first) > first:
+		return 0
+	case next == 0:
+		next = first + int(c.lost+c.doubt)
+	case int(c.first)-int(c.doubt) > first:
 		return first
-	case c.next > 0 && int(c.next) <= count:
-		return int(c.next)
 	}
-	return 0
+	// A gap without a publisher stands only for what came after the reader's last word of one.
+	if next > count || messages[count-1].born <= r.uncertainAt {
+		return 0
+	}
+	return next
 }

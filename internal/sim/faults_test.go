@@ -24,6 +24,7 @@ var (
 // the milder a run, the more it is promised.
 type faults struct {
 	crashes, leaves, arrivals, oneShots, splits, resets bool
+	sleeps, longOutages, olderPeers, quorums            bool
 
 	shortHistory, smallHistory, memoryPressure bool
 	slowReaders, replays, slowLinks            bool
@@ -48,13 +49,17 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 	for _, allowed := range []*bool{&o.oneShots, &o.slowReaders, &o.replays, &o.validators} {
 		*allowed = o.oneIn(3)
 	}
-	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission} {
+	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission, &o.sleeps, &o.longOutages, &o.quorums} {
 		*allowed = o.oneIn(5)
 	}
+	o.olderPeers = o.oneIn(10)
+	o.account.healthy = !o.crashes && !o.splits && !o.sleeps && !o.replays && !o.olderPeers && !o.smallHistory && !o.memoryPressure
 	// With views of 3, about one run in a thousand ends as two full overlays.
 	o.cfg.Nodes, o.cfg.Active = 2+o.rand.IntN(19), oneOf(o, 4, 4, 5, 8, 8)
 	if o.cfg.Bandwidth = oneOf(o, 500_000, 12_000_000); o.shortHistory {
 		o.cfg.History = 5 * time.Second
+	} else if o.longOutages {
+		o.cfg.History = 2 * time.Minute
 	}
 	o.vary = o.equip
 	return o
@@ -75,6 +80,12 @@ func (o *ordeal) equip(n *node, cfg *topic.Config) {
 	}
 	if o.replays && o.oneIn(2) {
 		cfg.Replay = oneOf(o, time.Second, time.Minute, time.Hour)
+	}
+	if o.olderPeers && o.oneIn(2) {
+		n.lacks = wire.Supported
+	}
+	if o.quorums {
+		cfg.Confirmations = oneOf(o, 1, 2, 3)
 	}
 	if o.slowLinks {
 		n.bandwidth = oneOf[int](o, 1e6/8, 10e6/8, 1000e6/8)
@@ -106,6 +117,7 @@ func (o *ordeal) play() {
 		}
 	}
 	o.heal()
+	o.run(max(0, o.account.cutOffUntil-o.now-keepAlive))
 	o.log("faults end")
 	for _, n := range o.members() {
 		n.step(func() { n.others = budget.Usage{} })
@@ -158,9 +170,13 @@ func (o *ordeal) upsetNetwork(n *node) bool {
 		o.heal()
 		o.split(part)
 	case choice == 1 && o.splits:
-		o.run(o.upTo(time.Minute))
+		o.run(o.outage())
 		o.log("the split heals")
 		o.heal()
+	case choice == 6 && o.sleeps && !n.asleep:
+		d := time.Second + o.outage()
+		o.log("%s sleeps for %v", n, d)
+		n.sleep(d)
 	case choice <= 5 && o.resets && len(n.ends) > 0:
 		e := oneOf(o, n.ends...)
 		o.log("%s resets its stream with %s", n, e.far.node)
@@ -169,6 +185,14 @@ func (o *ordeal) upsetNetwork(n *node) bool {
 		return false
 	}
 	return true
+}
+
+// outage may outlast the history, and even the watermarks.
+func (o *ordeal) outage() time.Duration {
+	if o.longOutages {
+		return o.upTo(oneOf(o, time.Minute, 5*time.Minute, 25*time.Minute))
+	}
+	return o.upTo(time.Minute)
 }
 
 func (o *ordeal) upsetApplication(n *node) bool {
@@ -206,10 +230,10 @@ func (o *ordeal) addReader(n *node) {
 		o.log("%s joins again, with a replay of %v", n, replay)
 		o.after(oneOf(o, 0, 10*time.Second), func() {
 			n.step(func() {
-				if h.Closed() {
+				if h == nil || h.Closed() {
 					return
 				}
-				if r := n.subscribe(h, joined, replay); o.slowReaders && o.oneIn(2) {
+				if r := n.subscribe(h, joined); o.slowReaders && o.oneIn(2) {
 					r.pause(o.upTo(time.Minute))
 				} else if o.slowReaders {
 					r.delay = o.upTo(500 * time.Millisecond)
@@ -239,8 +263,8 @@ func (o *ordeal) owing() string {
 		return fmt.Sprintf("the overlay is in parts: %v", parts)
 	}
 	for _, publisher := range o.publishers {
-		if publisher.state == running && publisher.topic.Degree() > 0 && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
-			return fmt.Sprintf("%s has unsettled messages", publisher)
+		if publisher.state == running && publisher.topic.Degree() >= publisher.confirmations && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
+			return fmt.Sprintf("%s has %d unsettled messages, and %d that wait", publisher, publisher.topic.Unsettled(), len(publisher.outbox.waiting))
 		}
 		for _, n := range o.members() {
 			for i, m := range publisher.outbox.messages {
@@ -250,18 +274,21 @@ func (o *ordeal) owing() string {
 			}
 		}
 	}
-	return ""
+	if o.olderPeers { // Such a link does not carry what the account rests on.
+		return ""
+	}
+	return o.account.debt()
 }
 
 // deliveryOwed says why a gap is not good enough for n, if it lacks a message, or returns "".
 func (o *ordeal) deliveryOwed(publisher *node, m *message, n *node) string {
 	// A newcomer has nothing from before its time to hand on, and nobody has what has expired.
-	everyoneHolds := !o.arrivals && !o.oneShots && !o.shortHistory && !o.smallHistory && !o.memoryPressure
+	everyoneHolds := !o.arrivals && !o.oneShots && !o.shortHistory && !o.smallHistory && !o.memoryPressure && !o.longOutages
 	switch {
 	case m.born < n.joined || m.reached(n) || !everyoneHolds || o.validators && m.payload[0] != 0:
 	case publisher.state == running:
 		return "who is still there"
-	case m.outcome == topic.Confirmed && !o.crashes && !o.splits && !o.resets:
+	case m.outcome == topic.Confirmed && !o.crashes && !o.splits && !o.resets && !o.sleeps && !o.olderPeers:
 		return "who left with a confirmation"
 	}
 	return ""
@@ -277,6 +304,8 @@ func describe(m wire.Message) string {
 		h := m.Header
 		m.Header = nil
 		return fmt.Sprintf("Scout %s/%d %d-%d %+v", string(h.Publisher), h.Epoch, h.First, h.Last(), m)
+	case wire.Lack:
+		return fmt.Sprintf("Lack %s/%d %d depth:%d", string(m.Header.Publisher), m.Header.Epoch, m.Header.First, m.Depth)
 	case wire.Shuffle, wire.ForwardJoin:
 		return strings.TrimPrefix(fmt.Sprintf("%T", m), "wire.")
 	case wire.Disconnect:

@@ -58,7 +58,9 @@ func (w *world) latency(a, b *node) time.Duration {
 }
 
 // muted reports whether packets between two nodes vanish without a trace.
-func muted(a, b *node) bool { return a.side != b.side || a.state == silent || b.state == silent }
+func muted(a, b *node) bool {
+	return a.side != b.side || a.state == silent || b.state == silent || a.asleep || b.asleep
+}
 
 func (n *node) endTo(p peer.ID) *end {
 	if i := slices.Index(n.peers, p); i >= 0 {
@@ -217,7 +219,7 @@ func frameSize(m wire.Message) int {
 	switch m := m.(type) {
 	case wire.Data:
 		return frame + header + len(m.Batch.Body)
-	case wire.Scout:
+	case wire.Scout, wire.Lack:
 		return frame + header + root
 	case wire.Disconnect:
 		return frame + record*len(m.Contacts)

@@ -35,13 +35,15 @@ const (
 
 // traits are how one node differs from the library's defaults and the run's settings.
 type traits struct {
-	bandwidth int           // each way, in bytes per second; 0 for the run's uplink and any downlink
-	signing   time.Duration // the longest that a signature takes
-	judging   time.Duration // the longest that its validator takes for a message; 0 for no validator
-	dislikes  byte          // the bits of a payload's first byte that its validator rejects
-	excludes  []peer.ID     // its admission function refuses these
-	blocks    []peer.ID
-	connected bool // its host has connections to other members
+	bandwidth     int           // each way, in bytes per second; 0 for the run's uplink and any downlink
+	signing       time.Duration // the longest that a signature takes
+	judging       time.Duration // the longest that its validator takes for a message; 0 for no validator
+	dislikes      byte          // the bits of a payload's first byte that its validator rejects
+	excludes      []peer.ID     // its admission function refuses these
+	blocks        []peer.ID
+	connected     bool          // its host has connections to other members
+	lacks         wire.Features // of the protocol's extensions
+	confirmations int
 }
 
 // A node is one run of one peer's program. A restart makes a new node with the
@@ -63,6 +65,11 @@ type node struct {
 	outbox  *outbox       // nil until it publishes
 	sealing bool
 	wakeAt  instant // of the earliest timer event on the agenda, or 0
+
+	clock   topic.Clock
+	slept   time.Duration // for so long its monotonic clock has stood still
+	asleep  bool
+	overdue []func() // the steps that fell into its sleep
 
 	limit   budget.Limit
 	others  budget.Usage // of its other topics
@@ -90,17 +97,17 @@ func (w *world) start(address int, contacts ...*node) *node {
 	if w.vary != nil {
 		w.vary(n, &cfg)
 	}
-	cfg.Validate = n.judging > 0
+	cfg.Validate, n.confirmations = n.judging > 0, cfg.Confirmations
 	n.filter = topic.Filter{
 		Self: n.ID, MaxMessageSize: cfg.MaxMessageSize,
 		Blocked:   func(p peer.ID) bool { return slices.Contains(n.blocks, p) },
 		Admission: func(p peer.ID) bool { return !slices.Contains(n.excludes, p) },
 	}
-	n.topic = topic.New(w.time(), cfg, n)
+	n.topic = topic.New(n.time(), cfg, n)
 	w.nodes, w.current[n.ID] = append(w.nodes, n), n
 	n.step(func() {
 		n.handle = n.topic.Open(0)
-		n.subscribe(n.handle, w.now, cfg.Replay)
+		n.subscribe(n.handle, w.now)
 		for _, c := range contacts {
 			if n.filter.AdmitsBootstrap(c.ID) {
 				n.topic.Bootstrap(wire.Contact{ID: c.ID})
@@ -121,7 +128,11 @@ func (n *node) step(f func()) {
 	if n.state != running {
 		return
 	}
-	n.topic.Begin(n.w.time())
+	if n.asleep {
+		n.overdue = append(n.overdue, f)
+		return
+	}
+	n.topic.Begin(n.time())
 	f()
 	for busy := true; busy; {
 		n.topic.Finish()
@@ -140,6 +151,26 @@ func (n *node) step(f func()) {
 			n.w.at(at, n.wake)
 		}
 	}
+}
+
+func (n *node) time() time.Time { return n.clock.Read(n.w.time(), n.w.now-n.slept) }
+
+// sleep suspends the node's machine, and with it its monotonic clock.
+func (n *node) sleep(d time.Duration) {
+	n.asleep, n.w.account.cutOffUntil = true, max(n.w.account.cutOffUntil, n.w.now+d+keepAlive)
+	for _, e := range n.ends {
+		e.far.watch()
+	}
+	n.w.after(d, func() {
+		n.asleep, n.slept = false, n.slept+d
+		for _, e := range n.ends {
+			e.watch()
+		}
+		for _, f := range n.overdue {
+			n.step(f)
+		}
+		n.overdue = nil
+	})
 }
 
 func (n *node) wake() {
@@ -187,10 +218,7 @@ func (n *node) receive(from *node, m wire.Message) {
 			n.topic.Receive(from.Contact, m)
 		}
 	case wire.Broadcast:
-		if m, header := n.filter.Broadcast(m); m != nil {
-			if header != nil && !n.topic.Stale(m) {
-				n.w.traffic.verified++
-			}
+		if m, _ := n.filter.Broadcast(m); m != nil {
 			n.topic.Receive(from.Contact, m)
 		}
 	}
@@ -237,8 +265,11 @@ func (n *node) WantPeers() {
 }
 
 func (n *node) Send(to wire.Contact, m wire.Message) {
-	n.w.trace(n, to.ID, m)
-	n.streamTo(to.ID).send(m)
+	e := n.streamTo(to.ID)
+	if m = (wire.Supported &^ (n.lacks | e.far.node.lacks)).Restrict(m); m != nil {
+		n.w.trace(n, to.ID, m)
+		e.send(m)
+	}
 }
 
 func (n *node) Offer(to peer.ID, d wire.Data) bool {

@@ -14,25 +14,26 @@ type reader struct {
 	node   *node
 	handle *topic.Handle
 	queue  *topic.Subscription
-	joined instant       // it is owed what was published since
-	replay time.Duration // and may get this much more
+	joined instant // it is owed what was published since
 
 	delay   time.Duration // it takes for each event
 	busy    bool          // with one, or for good
 	dropped bool          // the application has lost its last reference
 
-	cursors []cursor // by the publisher's outbox index
-	directs map[*node]uint64
+	cursors     []cursor // by the publisher's outbox index
+	directs     map[*node]uint64
+	uncertainAt instant // its last gap without a publisher
 }
 
 // A cursor is how far a reader has been told of one publisher's messages.
 type cursor struct {
 	first, next uint32 // zero before the first delivery
 	lost        uint32 // the gaps before the first delivery
+	doubt       uint32 // the count of a GapUncertain, which comes before even those
 }
 
-func (n *node) subscribe(h *topic.Handle, joined instant, replay time.Duration) *reader {
-	r := &reader{node: n, handle: h, joined: joined, replay: replay}
+func (n *node) subscribe(h *topic.Handle, joined instant) *reader {
+	r := &reader{node: n, handle: h, joined: joined}
 	r.queue = h.Subscribe(r)
 	n.readers = append(n.readers, r)
 	return r
@@ -107,6 +108,10 @@ func (r *reader) hearMessage(publisher *node, seq uint64, e topic.Event) {
 
 func (r *reader) hearGap(e topic.Event) {
 	w := r.node.w
+	if e.Kind == topic.GapUncertain {
+		r.hearUncertain(e)
+		return
+	}
 	if e.Source.Epoch == 0 { // of direct messages, which nobody is owed
 		return
 	}
@@ -123,6 +128,23 @@ func (r *reader) hearGap(e topic.Event) {
 	if r.isFirst() && e.Kind != topic.GapRejected {
 		w.tally.gaps += int(e.Count)
 	}
+}
+
+func (r *reader) hearUncertain(e topic.Event) {
+	w := r.node.w
+	if w.tally.uncertain++; w.account.healthy {
+		w.violated("%s is told of an uncertain gap in a healthy topic: %d of %q", r.node, e.Count, string(e.Source.Publisher))
+	}
+	if e.Source.Epoch == 0 {
+		r.uncertainAt = w.now
+		return
+	}
+	publisher := w.publisherOf(e.Source)
+	c := r.cursor(publisher)
+	if c.next > 0 || c.doubt > 0 || e.Count == 0 || int(e.Count) > len(publisher.outbox.messages) {
+		w.violated("%s is told of an uncertain gap of %d in the messages of %s, at %+v", r.node, e.Count, publisher, *c)
+	}
+	c.doubt = uint32(e.Count)
 }
 
 func (r *reader) hearDirect(e topic.Event) {

@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -40,10 +39,9 @@ type world struct {
 
 // traffic is a running total over all nodes.
 type traffic struct {
-	bytes    int64
-	dials    int
-	verified int // signatures
-	changes  int // of anyone's neighbours
+	bytes   int64
+	dials   int
+	changes int // of anyone's neighbours
 }
 
 func newWorld(ctx context.Context, cfg Config) *world {
@@ -111,7 +109,7 @@ func (w *world) anyOf(nodes []*node) *node { return nodes[w.rand.IntN(len(nodes)
 
 // split cuts the nodes off from the rest, until heal.
 func (w *world) split(nodes []*node) {
-	w.account.cutOffUntil = math.MaxInt64
+	w.account.split = true
 	for _, n := range nodes {
 		n.side = 1
 	}
@@ -124,7 +122,9 @@ func (w *world) split(nodes []*node) {
 }
 
 func (w *world) heal() {
-	w.account.cutOffUntil = min(w.account.cutOffUntil, w.now+keepAlive)
+	if a := &w.account; a.split {
+		a.split, a.cutOffUntil = false, max(a.cutOffUntil, w.now+keepAlive)
+	}
 	for _, n := range w.nodes {
 		n.side = 0
 	}

@@ -134,6 +134,8 @@ func (l *ledger) seal(b *batch.Batch) {
 
 func (l *ledger) linkUp(n *neighbor) {
 	tree, direct := &l.lanes[treeLane], &l.lanes[directLane]
+	// A peer is one witness, however often it links. It repeats its word on the new link.
+	tree.witnesses = slices.DeleteFunc(tree.witnesses, func(w *witness) bool { return w.neighbor.id == n.id })
 	tree.witnesses = append(tree.witnesses, &witness{neighbor: n, first: 1, last: batch.MaxSeq})
 	direct.witnesses = append(direct.witnesses, &witness{neighbor: n, first: direct.sealed + 1, last: batch.MaxSeq})
 }

@@ -37,8 +37,9 @@ func (w *witness) note(m wire.Confirm, firm bool) {
 
 // A verdict counts the witnesses by what they say of a run of messages.
 type verdict struct {
-	through                                 uint64 // the end of the run
-	have, provisional, refuse, silent, gone int
+	through                    uint64 // the end of the run
+	have, refuse, silent, gone int
+	leaving, left              int // those whose confirmation is provisional
 }
 
 // poll returns the verdict on seq, which holds at most up to limit. Polls must not go backwards.
@@ -62,8 +63,10 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 			v.refuse, through = v.refuse+1, w.refused[0].Last
 		case seq <= w.firm:
 			v.have, through = v.have+1, w.firm
+		case w.last == batch.MaxSeq:
+			v.leaving, through = v.leaving+1, w.answered
 		default:
-			v.provisional, through = v.provisional+1, w.answered
+			v.left++
 		}
 		if len(w.refused) > 0 && w.refused[0].First > seq {
 			through = min(through, w.refused[0].First-1)
@@ -77,9 +80,9 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 // and refusals leave too few, and otherwise 0.
 func (v verdict) ofBroadcast(needed int, last bool) Outcome {
 	switch {
-	case v.have >= needed, last && v.have+v.provisional >= needed:
+	case v.have >= needed, last && v.have+v.leaving+v.left >= needed:
 		return Confirmed
-	case v.silent == 0 && v.have+v.provisional < needed && v.have+v.provisional+v.refuse >= needed:
+	case v.silent == 0 && v.have+v.leaving < needed && v.have+v.leaving+v.refuse >= needed:
 		return Refused
 	}
 	return 0
