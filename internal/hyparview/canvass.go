@@ -24,6 +24,8 @@ const (
 
 var (
 	pollBackoff = backoff{first: 20 * time.Millisecond, limit: 500 * time.Millisecond, factor: 2}
+	// strayBackoff is how often a leaver tries another contact while it waits for a busy member.
+	strayBackoff = backoff{first: 2 * time.Second, limit: 8 * time.Second, factor: 2}
 	// memberPollRate keeps a neighbour that raises doubts from making us churn the swarm.
 	memberPollRate = rate{burst: 8, interval: 5 * time.Second}
 )
@@ -63,6 +65,7 @@ type canvass struct {
 	reach Reach
 	polls []poll
 	asked bucket
+	stray timer // when we may next ask another peer than one that is busy
 }
 
 // Canvass starts, widens or ends the canvass. A member asks each peer once. A leaver goes
@@ -126,7 +129,13 @@ func (v *View) worthRetrying(p poll) bool {
 
 // Canvassing reports whether anybody within a reach has yet to answer, or is worth asking again.
 func (v *View) Canvassing(reach Reach) bool {
-	return v.hopes(reach, v.worthRetrying)
+	return v.hopes(reach, v.worthRetrying) || v.hearing()
+}
+
+// hearing reports whether a member's newest link has yet to show whether it will do. To ask
+// on could evict it, and to give up would be too soon.
+func (v *View) hearing() bool {
+	return v.phase == member && len(v.links) > 0 && !v.reached(v.links[len(v.links)-1].since.Add(reservation))
 }
 
 // KnowsMember reports whether some peer other than our neighbours may be a member that
@@ -145,21 +154,28 @@ func (v *View) hopes(reach Reach, again func(poll) bool) bool {
 }
 
 func (v *View) pollMembers() {
-	if v.canvass.reach == Nobody {
+	if v.canvass.reach == Nobody || v.hearing() {
 		return
+	}
+	// Where many leave through one member, hearsay is mostly of them, and their dials to
+	// each other would take the processors and the time that they need to be served in turn.
+	queued := v.phase != member && slices.ContainsFunc(v.targets, v.busy)
+	if !queued {
+		v.canvass.stray = timer{}
+	}
+	askHearsay := func(c wire.Contact) {
+		if !queued || !v.engaged(c.ID) && v.fired(&v.canvass.stray, strayBackoff) {
+			v.askInCanvass(c)
+		}
 	}
 	atOnce := pollsAtOnce
 	for i := range v.canvass.polls {
-		p := v.canvass.polls[i]
-		if v.worthRetrying(p) && v.reached(p.due) {
+		switch p := v.canvass.polls[i]; {
+		case !v.worthRetrying(p) || !v.reached(p.due):
+		case v.target(p.ID) != nil:
 			v.askInCanvass(p.Contact)
-		}
-		// Where many leave through one member, hearsay is mostly of them.
-		if p.state == declined {
-			atOnce = 0
-			if p.wait == pollBackoff.limit {
-				atOnce = 1
-			}
+		default:
+			askHearsay(p.Contact)
 		}
 	}
 	trusted, others := v.unasked(v.canvass.reach)
@@ -174,15 +190,22 @@ func (v *View) pollMembers() {
 		if slices.ContainsFunc(v.requests, awaited) || count(v.requests, func(r request) bool { return r.origin == fromCanvass && v.reserves(r) }) >= atOnce {
 			return
 		}
-		v.askInCanvass(c)
+		askHearsay(c)
 	}
+}
+
+// busy reports whether a bootstrap peer is a live member that may stay, but has no slot for us just now.
+func (v *View) busy(t *target) bool {
+	p := find(v.canvass.polls, t.ID)
+	return !t.absent && !v.IsNeighbor(t.ID) && (p == nil || p.state == pending || p.state == declined) &&
+		!t.answered.IsZero() && !v.reached(t.answered.Add(v.cfg.Timeout))
 }
 
 func (v *View) askInCanvass(c wire.Contact) {
 	if v.engaged(c.ID) || !v.mayAsk(fromCanvass) {
 		return
 	}
-	if b := &v.canvass.asked; v.phase == member && !(v.reached(b.ready(memberPollRate)) && b.allow(v.now, memberPollRate)) || !v.mayDial() {
+	if v.phase == member && !v.spend(&v.canvass.asked, memberPollRate) || !v.mayDial() {
 		return
 	}
 	v.polled(c, pending)

@@ -20,7 +20,8 @@ const (
 	introductions = time.Second
 	// maxRedirects is how often in a row a refused Join follows a referral.
 	maxRedirects = 8
-	maxCallers   = 32
+	// maxCallers is how many peers' Requests are counted against requestRate.
+	maxCallers = 32
 	// youth is the age below which the end of a link counts as a flap.
 	youth = 5 * time.Second
 )

@@ -17,6 +17,8 @@ const (
 	// as many passive views as it has contacts, so it is as easily found as any.
 	tourLength = 16
 
+	// A peer that has gone is not taken from hearsay for tombstoneLife, or for
+	// aloneRespite while we have no neighbour. Only the last maxTombstones are remembered.
 	maxTombstones = 32
 	tombstoneLife = 10 * time.Minute
 	aloneRespite  = 20 * time.Second

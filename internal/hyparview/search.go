@@ -8,6 +8,7 @@ import (
 )
 
 const (
+	// maxHints is how many suggested peers wait to be tried. A further one replaces one at random.
 	maxHints = 128
 	// lastRound is the longest pause of a search that is not short of
 	// neighbours. Then it ends: most likely nobody has a slot to spare.
@@ -16,9 +17,11 @@ const (
 
 var (
 	// dialRate limits the Requests to peers that others have named.
-	dialRate  = rate{burst: 32, interval: 50 * time.Millisecond}
+	dialRate = rate{burst: 32, interval: 50 * time.Millisecond}
+	// probeRate limits how often a mass failure makes us ask the whole passive view.
 	probeRate = rate{burst: 1, interval: 5 * time.Minute}
 
+	// The pauses between rounds of a search, and between calls of WantPeers with no neighbour and with too few.
 	roundBackoff = backoff{first: 200 * time.Millisecond, limit: 30 * time.Second, factor: 4}
 	aloneBackoff = backoff{first: time.Second, limit: 30 * time.Second, factor: 2}
 	wantBackoff  = backoff{first: time.Second, limit: 10 * time.Minute, factor: 4}
@@ -105,7 +108,7 @@ func (v *View) fillSlots() {
 	}
 	// Half of the empty slots stay open to others, or nodes that search at the
 	// same time would all refuse each other.
-	for v.free() > (v.cfg.Active-len(v.links))/2 && v.mayAsk(fromSearch) {
+	for v.free() > (v.cfg.Active-len(v.links))/2 && v.mayAsk(fromSearch) && !v.waitsForTurn() {
 		c, kind, ok := v.nextContact()
 		if !ok {
 			break
@@ -120,6 +123,13 @@ func (v *View) fillSlots() {
 	if refused && s.pause.due.IsZero() {
 		v.schedule(&s.pause, roundBackoff)
 	}
+}
+
+// waitsForTurn reports whether a further Request would only add to a crowd at a bootstrap peer.
+// Its slow answers are a sign of load and not of dead peers, so they keep their slots.
+func (v *View) waitsForTurn() bool {
+	return len(v.links) == 0 && slices.ContainsFunc(v.targets, v.busy) &&
+		(v.phase != member || count(v.requests, func(r request) bool { return r.origin == fromSearch }) >= 2)
 }
 
 // nextContact chooses whom to ask for a free slot, and how. Members come first.
@@ -173,9 +183,7 @@ func (v *View) probeSuspects() {
 }
 
 // mayDial counts a Request against dialRate, or asks for a Tick when it can.
-func (v *View) mayDial() bool {
-	return v.reached(v.dials.ready(dialRate)) && v.dials.allow(v.now, dialRate)
-}
+func (v *View) mayDial() bool { return v.spend(&v.dials, dialRate) }
 
 // askForPeers turns to the driver when our own contacts are used up.
 func (v *View) askForPeers() {

@@ -22,9 +22,11 @@ const (
 
 var (
 	retryBackoff = backoff{first: 100 * time.Millisecond, limit: 30 * time.Second, factor: 2}
+	// flapBackoff delays the first retry of a peer whose links keep dying in their youth.
 	flapBackoff  = backoff{first: 10 * time.Millisecond, limit: time.Second, factor: 2}
 	checkBackoff = backoff{first: 15 * time.Minute, limit: time.Hour, factor: 2}
-	hurryRate    = rate{burst: 3, interval: time.Second}
+	// hurryRate limits the retries that are brought forward because their peer was seen again.
+	hurryRate = rate{burst: 3, interval: time.Second}
 )
 
 // A target is a peer that is retried until it answers: a bootstrap peer, or a
@@ -37,6 +39,7 @@ type target struct {
 	absent    bool             // its last word was that it is not in the topic
 	kind      wire.RequestKind // Join until the first answer, Merge when lost, else Spare
 	lost      time.Time
+	answered  time.Time     // when it last did so as a member
 	flap      time.Duration // see link.flap
 	hurries   bucket
 }
@@ -104,7 +107,7 @@ func (v *View) settle(t *target) {
 	if !t.bootstrap {
 		take(&v.targets, t.ID)
 	}
-	t.due, t.kind, t.flap, t.absent = time.Time{}, wire.Spare, 0, false
+	t.due, t.kind, t.flap, t.absent, t.answered = time.Time{}, wire.Spare, 0, false, v.now
 }
 
 // unreachable follows a Request that failed or timed out.

@@ -78,3 +78,6 @@ func (b *bucket) allow(now time.Time, r rate) bool {
 	b.full = b.full.Add(r.interval)
 	return true
 }
+
+// spend is allow, but asks for a Tick when the event would be allowed.
+func (v *View) spend(b *bucket, r rate) bool { return v.reached(b.ready(r)) && b.allow(v.now, r) }

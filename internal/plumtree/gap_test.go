@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -244,4 +245,19 @@ func TestScoutRenewsGraftThatParentMayHaveForgotten(t *testing.T) {
 	s.pass(watermarkLife) // A parent with a shorter history has dropped its edges by now.
 	s.scoutFrom("a", 2)
 	s.expect("a: graft 1")
+}
+
+func TestPublishersOlderHistoryIsNoGapForNewcomer(t *testing.T) {
+	s := newScript(t, nil, "a", "pub")
+	b, start := s.message(pub, 101, plain), wire.Start{Seq: 101, Prior: 90 * time.Second}
+	s.hear("a", wire.Scout{Header: &b.Header, Start: start})
+	s.haveFrom("pub", 1, 101) // Its Low lies before our join.
+	for range 2 {
+		s.hear("a", wire.Data{Batch: b, Start: start, Skipped: true})
+		s.hear("pub", wire.Data{Batch: b, Start: start, Skipped: true})
+		s.pass(timeout)
+	}
+	if lines := s.taken(); lines[len(lines)-1] != "deliver 101" || slices.Contains(lines, "lost 100") {
+		t.Fatalf("got %q", lines)
+	}
 }

@@ -27,6 +27,7 @@ type link struct {
 	phase linkPhase
 
 	upAt      instant
+	heardAt   instant
 	rtt       time.Duration
 	transit   time.Duration // of a frame from the peer
 	horizon   instant       // the peer wants what was published since

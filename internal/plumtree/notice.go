@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gammazero/deque"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -42,6 +43,7 @@ type notices struct {
 	recent   map[Position]*notice
 	byAge    deque.Deque[*notice]
 	suspects []*notice
+	outage   *notice // what may have been published while we had no neighbour; nil once that is known
 	lookAt   instant // at the suspects
 	toldAt   instant // when we last told the readers of an unknown loss, which covers all before it
 }
@@ -55,9 +57,9 @@ func (n *notices) remember(p Position, born instant) {
 	n.newest = slices.Delete(n.newest, 0, max(0, len(n.newest)-maxNewest))
 }
 
-// knows reports whether a message is within a source that we track, or have tracked.
+// knows reports whether we have got past a message.
 func (t *tables) knows(p Position) bool {
-	if s := t.sources.byID[p.Source]; s == t.sources.own || s != nil && s.top != nil && s.top.Last() >= p.Seq {
+	if s := t.sources.byID[p.Source]; s == t.sources.own || s != nil && s.received >= p.Seq {
 		return true
 	}
 	return t.sources.bookmarks.find(p.Source).reached >= p.Seq
@@ -75,6 +77,12 @@ func (u *upstream) openWithNotices(l *link) {
 	}
 	if own := u.sources.own; own.delivered > 0 && !u.owes(own, l) {
 		u.noticeOf(own, l)
+	}
+	if n := u.notices.outage; n != nil && l.horizon <= n.born {
+		n.suspect, u.notices.outage = false, nil
+	} else if n != nil && n.at == never {
+		n.at = u.now
+		u.watch(n)
 	}
 	for _, n := range u.notices.newest {
 		if s := u.sources.byID[n.Source]; s == nil || s.delivered < n.Seq {
@@ -110,13 +118,26 @@ func (u *upstream) onNotice(l *link, m wire.Notice) {
 	all.remember(p, n.born)
 	// A replay goes only as far as the messages may be held.
 	if n.suspect = !cleared && n.born >= max(u.sources.wantedSince(), all.toldAt, min(joined, u.now-u.cfg.HistoryAge)); n.suspect {
-		all.suspects, all.lookAt = append(all.suspects, n), min(all.lookAt, u.now+u.grace())
+		u.watch(n)
 	}
 	for other := range u.links.all {
 		if other != l && other.phase == open {
 			u.env.Send(other.peer, wire.Notice{Source: m.Source, Seq: m.Seq, Age: u.now - n.born})
 		}
 	}
+}
+
+// CutOff is called before LinkDown for a link that has failed, if it was our last. Only a
+// member that was there by then can tell what we miss.
+func (t *Tree) CutOff(p peer.ID) {
+	l, n := t.links.find(p), t.up.notices.outage
+	if l != nil && l.phase == open && (n == nil || !t.up.suspects(n)) {
+		t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: l.heardAt, at: never, suspect: true}
+	}
+}
+
+func (u *upstream) watch(n *notice) {
+	u.notices.suspects, u.notices.lookAt = append(u.notices.suspects, n), min(u.notices.lookAt, u.now+u.grace())
 }
 
 func (u *upstream) suspects(n *notice) bool {
@@ -157,7 +178,7 @@ func (u *upstream) settleSuspect(n *notice) bool {
 	if u.now < n.at+u.grace() || u.now < n.at+u.cfg.Timeout && (coming || u.env.AskFurther()) {
 		return false
 	}
-	if n.born < joined {
+	if n.born < joined || s != nil && s.top != nil && s.top.Last() >= n.Seq { // That is a hole, which gets its own gap.
 		return true
 	}
 	if u.now < n.born+6*u.cfg.Timeout { // A Notice overtakes payloads, and by far where links are full.

@@ -41,9 +41,11 @@ func (u *upstream) onHave(l *link, m wire.Have) {
 	if e.stuck = m.Stuck; e.stuck || l.intent != unasked || l.peer == s.id.Publisher {
 		u.report.changed(s)
 	}
-	// A publisher owes a new neighbour what is unconfirmed, whenever others say that it was published.
-	if l.peer == s.id.Publisher && s.phase == verified && m.Low <= min(s.received, m.Watermark) {
-		u.noteStart(s, l, wire.Start{Seq: m.Low}, s.top, u.now, true)
+	// A publisher owes a new neighbour what is unconfirmed, whenever others say that it was
+	// published, and waits for our word. So it is asked where it thinks that our share begins.
+	if l.peer == s.id.Publisher && s.phase == verified && e.supply == lazy && m.Low <= m.Watermark && m.Watermark <= s.received {
+		e.supply = eager
+		u.env.Send(l.peer, wire.Graft{Source: s.id})
 	}
 	if !e.feeds() { // A feeder's Have may have overtaken the batches below Low.
 		e.floor = m.Low

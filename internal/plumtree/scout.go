@@ -37,7 +37,7 @@ func (u *upstream) onScout(l *link, m wire.Scout) {
 	}
 	e := s.edge(l)
 	e.claim = max(e.claim, h.Last())
-	u.noteStart(s, l, m.Start, h, u.now-m.Age, m.Expired)
+	u.noteStart(s, m.Start, h, u.now-m.Age, m.Expired)
 	if m.Expired && h.Last() == s.top.Last() {
 		s.topBorn = min(s.topBorn, u.now-m.Age)
 	}

@@ -43,14 +43,14 @@ func (s *source) placed() bool {
 // noteStart takes a neighbour's word for where our share of a new source begins. The
 // earliest claim wins, and none can reach past the signed header that it came with.
 // Unless past is set, that header is of a batch that we are sent, and so within our share.
-func (u *upstream) noteStart(s *source, l *link, start wire.Start, h *batch.Header, born instant, past bool) {
+func (u *upstream) noteStart(s *source, start wire.Start, h *batch.Header, born instant, past bool) {
 	if s.phase == started {
 		return
 	}
 	if h.First == 1 && start.Seq == 0 {
 		start = wire.Start{Seq: 1, Age: u.now - born}
 	}
-	claim := u.shareIn(start, l)
+	claim := u.shareIn(start)
 	if start.Seq == 0 || start.Seq > h.Last()+1 || claim.Maybe > h.First && !past || claim.Born < u.sources.wantedSince()-u.cfg.Timeout {
 		return
 	}
@@ -76,14 +76,14 @@ func (u *upstream) noteStart(s *source, l *link, start wire.Start, h *batch.Head
 
 // shareIn reads a Start. Its sender goes by the horizon that we have told it, which may
 // be later than our join.
-func (u *upstream) shareIn(start wire.Start, l *link) history.Share {
+func (u *upstream) shareIn(start wire.Start) history.Share {
 	share := history.Share{Sure: start.Seq, Maybe: start.Seq - min(start.Doubt, start.Seq-1), Born: u.now - start.Age, Prior: u.now - start.Prior}
 	switch wanted := u.sources.wantedSince(); {
 	case start.Seq == 1:
 		share.Prior = history.Unknown
 	case start.Prior == 0:
 		share.Prior = u.sources.horizon - 1
-	case u.sources.horizon > wanted && share.Prior-l.rtt >= wanted:
+	case u.sources.horizon > wanted && share.Prior >= wanted:
 		share.Maybe = 1
 	}
 	// A replay goes only as far as the messages are held, and these are not.

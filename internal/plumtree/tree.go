@@ -164,6 +164,7 @@ func (t *Tree) Receive(now time.Time, from peer.ID, m wire.Broadcast) {
 	if l == nil {
 		return
 	}
+	l.heardAt = t.now
 	switch m := m.(type) {
 	case wire.Ask:
 		t.onAsk(l, m)

@@ -150,7 +150,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 	e.stuck = e.stuck && b.Last() <= e.has
 	e.noteWatermark(b.Last())
 	born := u.now - m.Age
-	u.noteStart(s, l, m.Start, &b.Header, born, false)
+	u.noteStart(s, m.Start, &b.Header, born, false)
 	firstSight := m.Scouted && s.sight(&b.Header)
 
 	if m.Skipped && !e.needsResend() { // This holds even if we have no room for b.

@@ -125,6 +125,9 @@ func (r *reader) hearGap(e topic.Event) {
 	if e.Count == 0 || int(max(c.lost+1, c.next)) > len(publisher.outbox.messages)+1 {
 		w.violated("%s is told of a gap of %d in messages that %s never published", r.node, e.Count, publisher)
 	}
+	if w.account.healthy && e.Kind == topic.GapExpired && w.cfg.History > w.now {
+		w.violated("%s is told in a healthy topic that %d messages of %s have expired", r.node, e.Count, publisher)
+	}
 	if r.isFirst() && e.Kind != topic.GapRejected {
 		w.tally.gaps += int(e.Count)
 	}

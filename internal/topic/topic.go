@@ -325,6 +325,9 @@ func (e viewEnv) Up(p peer.ID) {
 func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 	t, n := e.t, e.t.neighbors.find(p)
 	t.neighbors = slices.DeleteFunc(t.neighbors, func(other *neighbor) bool { return other == n })
+	if why == hyparview.Failed && len(t.neighbors) == 0 {
+		t.tree.CutOff(p)
+	}
 	t.tree.LinkDown(t.time(), p, why == hyparview.Evicted)
 	t.ledger.linkDown(n, why != hyparview.Failed)
 	down := Event{Kind: NeighborEvicted, Peer: p}
