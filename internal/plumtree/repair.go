@@ -115,6 +115,7 @@ type survey struct {
 	untried  bool    // one of those has not fallen short
 	active   bool    // a feeder that says so is sending us batches
 	refusal  bool    // one has had them and cannot supply them
+	settled  bool    // one of those was there when they were published, so others will hardly do better
 	behind   bool    // one has not got that far yet
 }
 
@@ -128,16 +129,17 @@ func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey
 			v.dataAt = max(v.dataAt, l.dataAt)
 			v.promised = v.promised || e.claim > max(e.has, s.received)
 		}
+		wasThere := l.horizon <= max(s.log.Latest(), s.share.Born) || len(s.early) > 0 && s.early[0].Batch.First == s.received+1
 		switch {
 		case e.claim <= s.received:
 			v.behind = true
 		case e.low > min(end, e.claim):
-			v.refusal = true
+			v.refusal, v.settled = true, v.settled || wasThere
 		case e.supply == eager:
 			v.hopeful, v.untried = true, v.untried || e.attempt == untried
 			v.active = v.active || u.now-l.dataAt < lately
 		case e.floor > end && s.placed() && s.received < s.top.Last(): // Otherwise it can still place us.
-			v.refusal = true
+			v.refusal, v.settled = true, v.settled || wasThere
 		default:
 			v.hopeful, v.untried = true, v.untried || e.attempt == untried
 			if v.next == nil || preferable(s, l, v.next) {
@@ -193,7 +195,7 @@ func (u *upstream) repair(s *source) {
 		due := u.giveUpAt(s, v, since)
 		if v.next != nil {
 			due = u.askNext(s, v, wait)
-		} else if due <= u.now && u.asksFurther(s, end+1, since) {
+		} else if due <= u.now && u.asksFurther(s, v, end+1, since) {
 			due = u.now + holeGrace
 		} else if due <= u.now {
 			u.giveUp(s)
@@ -277,7 +279,7 @@ func (u *upstream) giveUpAt(s *source, v survey, since instant) instant {
 		return since + max(u.cfg.HistoryAge, u.cfg.Timeout)
 	case v.active:
 		return min(u.now+u.cfg.Timeout, since+6*u.cfg.Timeout)
-	case v.hopeful:
+	case v.hopeful, v.behind && !v.settled && s.placed():
 		return since + u.cfg.Timeout
 	case v.behind || !s.placed():
 		return since + u.grace()

@@ -65,7 +65,8 @@ func (u *upstream) noteStart(s *source, start wire.Start, h *batch.Header, born 
 	if s.share.Maybe = min(maybe, s.share.Sure); !s.placed() {
 		return
 	}
-	s.share.Prior = min(s.share.Prior, u.sources.wantedSince()-1)
+	// Of a replay's time we say nothing, since we let go what nobody holds.
+	s.share.Prior = min(s.share.Prior, max(u.sources.wantedSince(), joined)-1)
 	if s.received = s.share.Sure - 1; wasPlaced && s.received < before { // Our grafts so far asked for too little.
 		for i := range s.edges {
 			s.edges[i].low = 0
@@ -132,10 +133,13 @@ func (s *source) beginAfter(seq uint64, at instant) {
 	s.begin(history.Share{Maybe: seq + 1, Sure: seq + 1, Born: at, Prior: at})
 }
 
-// asksFurther reports whether we wait for an older neighbour, who could tell what came before seq.
-func (u *upstream) asksFurther(s *source, seq uint64, since instant) bool {
-	if s.placed() || u.now >= since+u.cfg.Timeout {
+// asksFurther reports whether we wait for an older neighbour, who could supply or date what came before seq.
+func (u *upstream) asksFurther(s *source, v survey, seq uint64, since instant) bool {
+	if u.now >= since+u.cfg.Timeout {
 		return false
+	}
+	if s.placed() {
+		return !v.settled && u.env.AskFurther()
 	}
 	share := u.doubt(s, seq, since)
 	return share.Maybe == 1 && share.Sure > 1 && u.env.AskFurther()
