@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 )
 
 // This file is what the node tells its application: events, errors and figures.
@@ -122,6 +124,9 @@ var (
 	// ErrUndelivered says that no neighbour has confirmed a message. It may have
 	// arrived all the same.
 	ErrUndelivered = errors.New("message undelivered")
+	// ErrDuplicateID, in [NeighborDown.Err], says that two live hosts have one key: ours,
+	// or the neighbour's. A node keeps the stream of one and refuses the other.
+	ErrDuplicateID = fault.ErrDuplicateID
 )
 
 // UndeliveredError counts the messages of a topic that no neighbour has
@@ -155,6 +160,37 @@ type Stats struct {
 	StreamsEnded StreamEnds
 	// PerTopic has an entry for each topic that the node is in.
 	PerTopic map[string]TopicStats
+	// Dials counts the dials that did not simply succeed.
+	Dials DialStats
+	// Warnings counts what the node's operator should look into.
+	Warnings Warnings
+}
+
+// DialStats shows how the node holds back, so that its retries cannot trip the
+// safeguards that the application's own dials depend on.
+type DialStats struct {
+	// Failed counts the dials that reached the peer at none of its addresses.
+	Failed uint64
+	// Probed counts the addresses that were tried out of sight of the host's
+	// black-hole detectors, since those had counted enough failures of ours.
+	Probed uint64
+	// Deferred counts the dials that were put off, to leave the application its
+	// rate for an IP address, or since too many were failing.
+	Deferred uint64
+	// Withheld counts the dials and lookups that were not made, since the detectors
+	// would have counted them and there was no way to probe. While it grows, the node
+	// may miss a peer that is back. A successful dial by anyone on the host helps.
+	Withheld uint64
+}
+
+// Warnings counts troubles that the node cannot mend. The log has the details.
+type Warnings struct {
+	Violations  uint64 // a peer broke the protocol, before its hello or after
+	Resources   uint64 // the host's resource manager refused a connection, a stream or memory
+	Limited     uint64 // a peer was passed over for its limited connection: see [WithLimitedConns]
+	DuplicateID uint64 // a stream ended or was refused with [ErrDuplicateID]
+	Discovery   uint64 // a call of the discovery failed
+	Record      uint64 // the host's new addresses could not be signed, so peers learn only the old
 }
 
 // StreamEnds counts ended streams by their cause.

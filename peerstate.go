@@ -70,6 +70,8 @@ const (
 	// rivalWait is how long an inbound stream waits for the peer's other stream to
 	// open or to end. Beyond that, the other is taken to be on a dead connection.
 	rivalWait = time.Second
+	// maxOusted is how many of a peer's replaced instances we know again.
+	maxOusted = 16
 )
 
 // A peerState is one unbroken, ordered exchange with a peer. It outlasts a stream
@@ -88,12 +90,37 @@ type peerState struct {
 	stream    *stream     // while open or draining
 	remote    *wire.Hello // of the latest stream; nil before the first
 	fruitless int
+	ousted    ousted
+}
+
+// ousted is the instances of a peer whose streams another instance has replaced. One that
+// comes back has not restarted, so two hosts have the key. It passes from a peerState to
+// the one that replaces it, and so lasts as long as one of the two has a stream.
+type ousted struct {
+	instances []uint64
+	contested bool // one has come back
+}
+
+// oust returns why the present instance's stream ends if remote's takes its place, or else
+// why it may not. The first to come back may: a dead instance's hello can arrive late,
+// and the topics learn the cause that way. It needs p.mu.
+func (p *peerState) oust(remote wire.Hello) (cause, refusal error) {
+	o, cause := &p.ousted, fmt.Errorf("%w: the peer has restarted", fault.ErrReplaced)
+	if slices.Contains(o.instances, remote.Instance) {
+		if o.contested {
+			return nil, fault.ErrDuplicateID
+		}
+		o.contested, cause = true, fmt.Errorf("%w: %w", fault.ErrReplaced, fault.ErrDuplicateID)
+	}
+	o.instances = append(o.instances[max(len(o.instances)+1-maxOusted, 0):], p.remote.Instance)
+	return cause, nil
 }
 
 // A dial is one attempt to open a stream.
 type dial struct {
 	cancel    context.CancelCauseFunc
-	helloSent bool // guarded by the peer's lock
+	purpose   <-chan struct{} // closed when the topic that it is for has ended; may be nil
+	helloSent bool            // guarded by the peer's lock
 }
 
 // step moves the phase on. Its callers have ruled out the dashes of the table.
@@ -176,7 +203,7 @@ func (n internals) Acquire(t *driver.Topic, to wire.Contact, addrs []multiaddr.M
 	p := n.peers[to.ID]
 	if p == nil {
 		p = n.addPeer(to.ID)
-		p.update(func() { p.startDial(to, addrs) })
+		p.update(func() { p.startDial(to, addrs, t.Done()) })
 	}
 	p.Acquire(t)
 	return p
@@ -253,10 +280,10 @@ func (p *peerState) AwaitRelease(ctx context.Context) {
 // How a peer gets its stream.
 
 // startDial needs p.mu.
-func (p *peerState) startDial(to wire.Contact, addrs []multiaddr.Multiaddr) {
+func (p *peerState) startDial(to wire.Contact, addrs []multiaddr.Multiaddr, purpose <-chan struct{}) {
 	p.step(peerWanted)
 	ctx, cancel := context.WithCancelCause(p.node.ctx)
-	d := &dial{cancel: cancel}
+	d := &dial{cancel: cancel, purpose: purpose}
 	p.dial = d
 	p.node.tasks.Go(func() {
 		s, err := p.open(ctx, d, append(to.Addrs(), addrs...))
@@ -294,8 +321,9 @@ func (p *peerState) attach(s *stream) {
 
 // attachAnew gives s a new peer. That is in place before any topic hears of the old
 // one's failure, so that they answer on s and dial no dead connection. It needs n.mu.
-func (n *Node) attachAnew(id peer.ID, s *stream) {
+func (n *Node) attachAnew(id peer.ID, s *stream, o ousted) {
 	p := n.addPeer(id)
+	p.ousted = o
 	p.update(func() { p.attach(s) })
 }
 
@@ -310,8 +338,7 @@ func (p *peerState) placeOutbound(d *dial, s *stream) (err error) {
 		default:
 			// Close or Block may be on its way to abort this state, and would miss a new one.
 			if err = p.node.refusal(p.id); err == nil {
-				aftermath = p.failLocked(fmt.Errorf("%w: the peer has restarted", fault.ErrReplaced))
-				p.node.attachAnew(p.id, s)
+				aftermath, err = p.replace(s)
 			}
 		}
 		return aftermath
@@ -361,10 +388,24 @@ func (n *Node) breakTie(id peer.ID, s *stream, mayWait bool) (rival <-chan struc
 			// The peer has seen the old stream's end a moment before us.
 			return p.changed.Next(), nil, nil
 		}
-		aftermath = p.failLocked(fmt.Errorf("%w: the peer opened a new one", fault.ErrReplaced))
+		aftermath, err = p.replace(s)
+		return nil, aftermath, err
 	}
-	n.attachAnew(id, s)
-	return nil, aftermath, nil
+	n.attachAnew(id, s, ousted{})
+	return nil, nil, nil
+}
+
+// replace ends p in favour of s, or refuses s. It needs the node's lock and the peer's.
+func (p *peerState) replace(s *stream) (aftermath func(), err error) {
+	cause := fmt.Errorf("%w: the peer opened a new one", fault.ErrReplaced)
+	if p.restarted(s.remote) {
+		if cause, err = p.oust(s.remote); err != nil {
+			return nil, err
+		}
+	}
+	aftermath = p.failLocked(cause)
+	p.node.attachAnew(p.id, s, p.ousted)
+	return aftermath, nil
 }
 
 // How a peer ends.
@@ -397,7 +438,7 @@ func (p *peerState) ended(s *stream) {
 			return p.failLocked(fmt.Errorf("peer ended %d streams without an answer", p.fruitless))
 		}
 		p.queue.RepeatRequests()
-		p.startDial(p.remote.Self, nil)
+		p.startDial(p.remote.Self, nil, nil)
 		return nil
 	})
 }
@@ -406,6 +447,7 @@ func (p *peerState) ended(s *stream) {
 // lock and the peer's, and returns what remains to be done without them.
 func (p *peerState) failLocked(cause error) (aftermath func()) {
 	n, s, users := p.node, p.stream, p.queue.Users()
+	cause = fault.Translate(cause)
 	if p.dial != nil {
 		p.dial.cancel(cause)
 	}

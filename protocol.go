@@ -341,6 +341,7 @@ func (n *Node) Stats() Stats {
 			stats.Streams++
 		}
 	}
+	stats.Dials, stats.Warnings = DialStats(n.host.Dials()), Warnings(n.log.Warnings())
 	stats.Topics, stats.Scrubbed = len(stats.PerTopic), n.queues.Scrubbed()
 	stats.QueuedBytes, stats.HistoryBytes = int64(n.queues.Bytes()), int64(n.shared.Memory.Held())
 	n.mu.Lock()

@@ -104,7 +104,7 @@ func (p *peerState) open(ctx context.Context, d *dial, addrs []multiaddr.Multiad
 	if err != nil {
 		return nil, err
 	}
-	raw, err := n.host.NewStream(ctx, peer.AddrInfo{ID: p.id, Addrs: addrs})
+	raw, err := n.host.NewStream(ctx, peer.AddrInfo{ID: p.id, Addrs: addrs}, d.purpose)
 	if err != nil {
 		return nil, err
 	}

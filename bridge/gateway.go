@@ -14,6 +14,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/redial"
 )
 
 var log = logging.Logger("gossip")
@@ -22,6 +23,7 @@ var log = logging.Logger("gossip")
 // to which it looks like a floodsub node. Its methods are safe for concurrent use.
 type Gateway struct {
 	host   host.Host
+	dialer *redial.Dialer
 	config config
 	topics map[string]*Topic // by pubsub name
 	seen   seenSet
@@ -87,7 +89,7 @@ func (g *Gateway) configure(topics []*Topic, opts []Option) error {
 	if len(topics) == 0 || slices.Contains(topics, nil) {
 		return errors.New("it needs at least one topic, and no nil one")
 	}
-	g.host = topics[0].host
+	g.host, g.dialer = topics[0].host, redial.New(topics[0].host)
 	for _, t := range topics {
 		if t.host.ID() != g.host.ID() {
 			return fmt.Errorf("topics %q and %q are on different hosts", topics[0], t)

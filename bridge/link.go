@@ -7,8 +7,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/redial"
 )
 
 const (
@@ -209,11 +207,13 @@ func (l *link) dial() (network.Stream, error) {
 	g.mu.Lock()
 	renewing := l.open
 	g.mu.Unlock()
+	dialTimeout := openTimeout
 	if !renewing { // or else Shutdown waits, since the queue can still be sent
 		defer context.AfterFunc(g.exporting, cancel)()
+		dialTimeout = network.DialPeerTimeout // A routed host's lookup comes after the known addresses.
 	}
 	if l.named {
-		if err := redial.Connect(ctx, g.host, l.peer, openTimeout); err != nil {
+		if err := g.dialer.Connect(ctx, l.peer, dialTimeout); err != nil {
 			return nil, err
 		}
 	}

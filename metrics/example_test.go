@@ -35,6 +35,7 @@ func ExampleNewCollector() {
 		fmt.Println(family.GetName())
 	}
 	// Output:
+	// libp2p_gossip_dials_total
 	// libp2p_gossip_duplicates_total
 	// libp2p_gossip_history_bytes
 	// libp2p_gossip_queued_bytes
@@ -42,4 +43,5 @@ func ExampleNewCollector() {
 	// libp2p_gossip_streams
 	// libp2p_gossip_streams_ended_total
 	// libp2p_gossip_topics
+	// libp2p_gossip_warnings_total
 }

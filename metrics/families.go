@@ -47,6 +47,24 @@ var nodeFamilies = []family[gossip.Stats]{{
 		"replaced": func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Replaced) },
 		"aborted":  func(s gossip.Stats) float64 { return float64(s.StreamsEnded.Aborted) },
 	},
+}, {
+	name: "dials_total", help: "Dials that did not simply succeed, by outcome.",
+	label: "outcome", values: map[string]func(gossip.Stats) float64{
+		"failed":   func(s gossip.Stats) float64 { return float64(s.Dials.Failed) },
+		"probed":   func(s gossip.Stats) float64 { return float64(s.Dials.Probed) },
+		"deferred": func(s gossip.Stats) float64 { return float64(s.Dials.Deferred) },
+		"withheld": func(s gossip.Stats) float64 { return float64(s.Dials.Withheld) },
+	},
+}, {
+	name: "warnings_total", help: "Troubles for the operator to look into, by kind.",
+	label: "kind", values: map[string]func(gossip.Stats) float64{
+		"violations":   func(s gossip.Stats) float64 { return float64(s.Warnings.Violations) },
+		"resources":    func(s gossip.Stats) float64 { return float64(s.Warnings.Resources) },
+		"limited":      func(s gossip.Stats) float64 { return float64(s.Warnings.Limited) },
+		"duplicate_id": func(s gossip.Stats) float64 { return float64(s.Warnings.DuplicateID) },
+		"discovery":    func(s gossip.Stats) float64 { return float64(s.Warnings.Discovery) },
+		"record":       func(s gossip.Stats) float64 { return float64(s.Warnings.Record) },
+	},
 }}
 
 var topicFamilies = []family[gossip.TopicStats]{{

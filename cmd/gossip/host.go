@@ -104,7 +104,7 @@ func (r reservation) stands() bool {
 }
 
 func (s *session) reserve(relay peer.AddrInfo) (reservation, error) {
-	if err := redial.Connect(s.ctx, s.host, relay, reachTimeout); err != nil {
+	if err := redial.New(s.host).Connect(s.ctx, relay, reachTimeout); err != nil {
 		return reservation{}, fmt.Errorf("cannot reach the relay: %s", dialFailure(err))
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, reachTimeout)

@@ -41,9 +41,9 @@ func (s *session) checkPeer(p peer.AddrInfo, proto protocol.ID) bool {
 		s.console.printf("ignoring peer %s, which is this node: each node needs a --key of its own", p.ID)
 		return false
 	}
-	err := redial.Connect(s.ctx, s.host, p, reachTimeout)
+	err := redial.New(s.host).Connect(s.ctx, p, reachTimeout)
 	if errors.Is(err, swarm.ErrDialBackoff) { // The library's dial has just failed, and we want to know why.
-		err = redial.Connect(s.ctx, s.host, p, reachTimeout)
+		err = redial.New(s.host).Connect(s.ctx, p, reachTimeout)
 	}
 	if err != nil {
 		if s.ctx.Err() == nil {

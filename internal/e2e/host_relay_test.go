@@ -9,9 +9,6 @@ import (
 	logging "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
-	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
-	"github.com/multiformats/go-multiaddr"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
@@ -28,17 +25,12 @@ type circuit struct {
 
 func newCircuit(t *testing.T, net *testutil.Network, hiddenOpts, callerOpts []gossip.Option) circuit {
 	t.Helper()
-	hub := net.AddHost()
-	service, err := relay.New(hub)
-	must(t, err)
-	t.Cleanup(func() { _ = service.Close() })
+	hub := asRelay(t, net.AddHost())
 	c := circuit{T: t, hidden: net.AddHost().Mount(hiddenOpts...), caller: net.AddHost().Mount(callerOpts...)}
 	c.direct = net.Link(c.hidden.ID(), c.caller.ID())
 	c.direct.Cut()
-	_, err = client.Reserve(soon(t), c.hidden.Host, hub.Info())
-	must(t, err)
-	through := hub.Addrs()[0].Encapsulate(multiaddr.StringCast("/p2p/" + hub.ID().String() + "/p2p-circuit"))
-	c.address = peer.AddrInfo{ID: c.hidden.ID(), Addrs: []multiaddr.Multiaddr{through}}
+	reserve(t, c.hidden.Host, hub)
+	c.address = throughRelay(hub, c.hidden.ID())
 	return c
 }
 
@@ -68,7 +60,7 @@ func TestPeerBehindALimitedConnectionIsSkippedUnlessBothAllowIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			log := openJournal(t, logging.LevelInfo)
 			onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-				c := newCircuit(t, testutil.NewNetwork(t, transport), nil, callerOpts)
+				c := newCircuit(t, newNetwork(t, transport), nil, callerOpts)
 				hidden, caller := c.join()
 				if err := caller.topic.WaitNeighbors(within(t, time.Minute), 1); err == nil {
 					t.Fatal("they became neighbours")
@@ -85,7 +77,7 @@ func TestPeerBehindALimitedConnectionIsSkippedUnlessBothAllowIt(t *testing.T) {
 
 func TestLimitedConnectionDoesNotHideAPeersDirectAddress(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		c := newCircuit(t, testutil.NewNetwork(t, transport), nil, nil)
+		c := newCircuit(t, newNetwork(t, transport), nil, nil)
 		must(t, c.caller.Host.Connect(network.WithAllowLimitedConn(soon(t), "another protocol"), c.address))
 		c.direct.Heal()
 		join(t, c.hidden)
@@ -110,7 +102,7 @@ func TestMessagesSurviveARelaysCutOffByBytes(t *testing.T) {
 
 func TestMessagesSurviveARelaysCutOffByTime(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		c := newCircuit(t, testutil.NewNetwork(t, transport), throughRelays, throughRelays)
+		c := newCircuit(t, newNetwork(t, transport), throughRelays, throughRelays)
 		hidden, caller := c.join()
 		for range 30 {
 			stillTalk(t, hidden, caller)
@@ -124,7 +116,7 @@ func TestMessagesSurviveARelaysCutOffByTime(t *testing.T) {
 
 func TestMessageThatNoCircuitCanCarryIsAGapAndBlocksNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		c := newCircuit(t, testutil.NewNetwork(t, transport), throughRelays, throughRelays)
+		c := newCircuit(t, newNetwork(t, transport), throughRelays, throughRelays)
 		hidden, caller := c.join()
 		awaitNeighbors(t, 1, hidden, caller)
 		for _, size := range []int{8, 200 << 10, 64 << 10, 8} {

@@ -104,7 +104,7 @@ func TestRefusalByTheResourceManagerCostsOnlyThatStream(t *testing.T) {
 
 func TestRefusedOutboundStreamIsRetriedOnceThereIsRoom(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		n := addRationedNode(t, net, rcmgr.ResourceLimits{Streams: 1})
 		first, second := joinTopic(t, net.AddNode(), "first"), join(t, net.AddNode())
 		occupant := joinTopic(t, n, "first", via(first.Node))
@@ -144,7 +144,7 @@ func TestLargestMessagesFlowUnderTheSmallestDefaultLimits(t *testing.T) {
 
 func TestNeighborSurvivesATrimWhileAnyTopicNeedsIt(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		manager, err := connmgr.NewConnManager(1, 2, connmgr.WithGracePeriod(0), connmgr.WithSilencePeriod(time.Hour))
 		must(t, err)
 		hub := join(t, net.AddNode(testutil.WithHostOptions(libp2p.ConnectionManager(manager))))
@@ -182,7 +182,7 @@ func TestNeighborSurvivesATrimWhileAnyTopicNeedsIt(t *testing.T) {
 
 func TestSlowAdmissionDoesNotBlockTheHostsEventBus(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		stuck, free := context.WithCancel(t.Context())
 		defer free()
 		hub := join(t, net.AddNode(), gossip.WithAdmission(func(peer.ID) bool { <-stuck.Done(); return true }))

@@ -1,5 +1,5 @@
 // Package fault names the reasons for which we end a stream, and says what the
-// peer and the log are told of each. It holds no state of a node but the log's allowance.
+// peer and the log are told of each. It holds no state of a node but the log's allowance and counts.
 package fault
 
 import (
@@ -20,8 +20,20 @@ var (
 	ErrPenalised   = errors.New("peer must wait before it opens another stream")
 	ErrLimited     = errors.New("peer is reachable only through a limited connection, see WithLimitedConns")
 	ErrResources   = errors.New("resource manager refused")
+	ErrDuplicateID = errors.New("two live hosts have one peer ID: each needs a key of its own")
 	ErrFrameMemory = fmt.Errorf("%w memory", ErrResources)
 )
+
+// codeDuplicateID is in the range that libp2p leaves to applications.
+const codeDuplicateID network.StreamErrorCode = 0x10000
+
+// Translate adds to a peer's reset the reason that its code stands for, if libp2p has no name for that.
+func Translate(err error) error {
+	if reset, ok := errors.AsType[*network.StreamError](err); ok && reset.Remote && reset.ErrorCode == codeDuplicateID {
+		return fmt.Errorf("the peer says that %w (%w)", ErrDuplicateID, err)
+	}
+	return err
+}
 
 // Violation returns an error that matches ErrViolation.
 func Violation(format string, args ...any) error {
@@ -33,6 +45,8 @@ func ResetCode(err error) network.StreamErrorCode {
 	switch {
 	case errors.Is(err, ErrViolation):
 		return network.StreamProtocolViolation
+	case errors.Is(err, ErrDuplicateID):
+		return codeDuplicateID
 	case errors.Is(err, ErrReplaced):
 		return network.StreamSupplanted
 	case errors.Is(err, ErrBlocked), errors.Is(err, ErrLimited):
@@ -60,6 +74,10 @@ func Explain(err, cause error) error {
 type causeError struct{ cause error }
 
 func (e causeError) Error() string { return fmt.Sprintf("last failure: %q", e.cause.Error()) }
+
+func (e causeError) Is(target error) bool {
+	return target == ErrDuplicateID && errors.Is(e.cause, target)
+}
 
 func (e causeError) Unwrap() error {
 	if reset, ok := errors.AsType[*network.StreamError](e.cause); ok {

@@ -2,9 +2,11 @@ package fault
 
 import (
 	"errors"
+	"strings"
 	"sync/atomic"
 
 	logging "github.com/ipfs/go-log/v2"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/time/rate"
 )
@@ -14,7 +16,16 @@ var Log = logging.Logger("gossip")
 
 // A PeerLog logs what peers cause, at a rate that they cannot raise. Each level has
 // its own allowance, so that lines nobody sees do not displace those above.
-type PeerLog struct{ warn, info, debug throttle }
+//
+// Few users see the log, so it also counts what they must learn of.
+type PeerLog struct {
+	warn, info, debug throttle
+
+	violations, resources, limited, duplicateID, discovery, record atomic.Uint64
+}
+
+// Warnings is a PeerLog's counts. The root's type of that name describes the fields.
+type Warnings struct{ Violations, Resources, Limited, DuplicateID, Discovery, Record uint64 }
 
 type throttle struct {
 	limiter *rate.Limiter
@@ -33,13 +44,48 @@ func NewPeerLog() *PeerLog {
 // StreamError logs why a stream with p failed, or never opened.
 func (l *PeerLog) StreamError(p peer.ID, err error) {
 	switch {
-	case errors.Is(err, ErrViolation), errors.Is(err, ErrResources):
+	case errors.Is(err, ErrViolation):
+		l.violations.Add(1)
+	case errors.Is(err, ErrResources), refusedByManager(err):
+		l.resources.Add(1)
+	case errors.Is(err, ErrLimited):
+		l.limited.Add(1)
+	case errors.Is(err, ErrDuplicateID):
+		l.duplicateID.Add(1)
+	}
+	switch {
+	case errors.Is(err, ErrViolation), errors.Is(err, ErrResources), errors.Is(err, ErrDuplicateID):
 		l.warn.printf(Log.Warnf, "reset stream", p, err)
 	case errors.Is(err, ErrLimited), errors.Is(err, ErrStalled):
 		l.info.printf(Log.Infof, "dropped peer", p, err)
 	default:
 		l.debug.printf(Log.Debugf, "stream failed", p, err)
 	}
+}
+
+// refusedByManager reports whether the host's resource manager refused a dial or a stream
+// of ours. Its limits for an IP address have no error that can be matched.
+func refusedByManager(err error) bool {
+	text := err.Error()
+	return errors.Is(err, network.ErrResourceLimitExceeded) ||
+		strings.Contains(text, "rate limit exceeded") || strings.Contains(text, "per ip limit exceeded")
+}
+
+// DiscoveryError logs a failed call of the discovery.
+func (l *PeerLog) DiscoveryError(topic string, err error) {
+	l.discovery.Add(1)
+	Log.Debugf("discovery for topic %q: %.512q", topic, err.Error())
+}
+
+// RecordError logs that our addresses could not be signed.
+func (l *PeerLog) RecordError(err error) {
+	l.record.Add(1)
+	Log.Error(err)
+}
+
+// Warnings returns the counts so far.
+func (l *PeerLog) Warnings() Warnings {
+	return Warnings{l.violations.Load(), l.resources.Load(), l.limited.Load(), l.duplicateID.Load(), l.discovery.Load(), l.record.Load()}
 }
 
 func (t *throttle) printf(logf func(string, ...any), what string, p peer.ID, err error) {

@@ -7,8 +7,10 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	circuit "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
 	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/redial"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
 )
 
@@ -42,7 +44,7 @@ type dialledConns struct {
 func (c *conns) protect(id peer.ID) {
 	c.protecting.Lock()
 	defer c.protecting.Unlock()
-	tag := "gossip:" + string(c.host.cfg.Protocol)
+	tag := c.tag()
 	if c.host.node.Needs(id) {
 		c.host.raw.ConnManager().Protect(id, tag)
 	} else {
@@ -50,14 +52,32 @@ func (c *conns) protect(id peer.ID) {
 	}
 }
 
-// adopt notes the outbound connections to a peer that it did not have before we dialled.
-func (c *conns) adopt(id peer.ID, before []network.Conn) {
-	conns := slices.DeleteFunc(c.host.raw.Network().ConnsToPeer(id), func(conn network.Conn) bool {
-		return conn.Stat().Direction != network.DirOutbound || slices.Contains(before, conn)
-	})
-	if len(conns) == 0 {
-		return
+// wantedByOthers reports whether anybody else may have a use for idle connections to a peer.
+func (c *conns) wantedByOthers(id peer.ID) bool {
+	raw := c.host.raw
+	// A reservation has no stream and no tag, and ends with the connection.
+	if hop, err := raw.Peerstore().FirstSupportedProtocol(id, circuit.ProtoIDv2Hop); err != nil || hop != "" {
+		return true
 	}
+	manager := raw.ConnManager()
+	if info := manager.GetTagInfo(id); info != nil && len(info.Tags) > 0 {
+		return true
+	}
+	// A manager that does not show a protection of ours would not show the application's.
+	c.protecting.Lock()
+	defer c.protecting.Unlock()
+	tag := c.tag() + ":check"
+	manager.Protect(id, tag)
+	shows := manager.IsProtected(id, "")
+	manager.Unprotect(id, tag)
+	return !shows || manager.IsProtected(id, "")
+}
+
+func (c *conns) tag() string { return "gossip:" + string(c.host.cfg.Protocol) }
+
+// adopt notes a connection that we alone have dialled.
+func (c *conns) adopt(conn network.Conn) {
+	id, conns := conn.RemotePeer(), []network.Conn{conn}
 	c.mu.Lock()
 	if c.closed {
 		c.mu.Unlock()
@@ -85,7 +105,14 @@ func (c *conns) unused(id peer.ID) {
 		return
 	}
 	task.Stop(d.timer)
-	d.timer = c.host.cfg.Tasks.After(connLinger, func() {
+	linger := connLinger
+	for _, conn := range d.conns {
+		if _, relayed := redial.Relay(conn.RemoteMultiaddr()); relayed {
+			// Hole punching needs the circuit, and has no stream on it for the first five seconds.
+			linger = max(linger, redial.PunchTime-time.Since(conn.Stat().Opened))
+		}
+	}
+	d.timer = c.host.cfg.Tasks.After(linger, func() {
 		if c.host.node.Talks(id) {
 			return
 		}
@@ -104,7 +131,7 @@ func (c *conns) unused(id peer.ID) {
 // closeIfOnlyOurs closes the connections that nobody else has a use for. Those that
 // somebody has are theirs from now on. It reports false if it is too early to tell.
 func (c *conns) closeIfOnlyOurs(id peer.ID, conns []network.Conn, code network.ConnErrorCode) (decided bool) {
-	if c.host.raw.ConnManager().IsProtected(id, "") {
+	if c.wantedByOthers(id) {
 		return true
 	}
 	decided = true

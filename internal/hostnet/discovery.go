@@ -11,7 +11,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/multiformats/go-multiaddr"
 
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -42,13 +41,13 @@ func (h *Host) discover(ctx context.Context, topic string, call func(ctx context
 	defer cancel()
 	err := call(bounded, string(h.cfg.Protocol)+"/"+topic)
 	if err != nil && ctx.Err() == nil {
-		fault.Log.Debugf("discovery for topic %q: %.512q", topic, err.Error())
+		h.cfg.Log.DiscoveryError(topic, err)
 	}
 	return err
 }
 
 // Find asks the discovery for a topic's members, and passes on those that are
-// wanted as they come, once the host knows their addresses. An error is only logged.
+// wanted as they come, once the host knows their addresses. An error is only counted and logged.
 func (h *Host) Find(ctx context.Context, topic string, wanted func(peer.ID) bool, found func(peer.ID)) {
 	_ = h.discover(ctx, topic, func(ctx context.Context, namespace string) error {
 		peers, err := h.cfg.Discovery.FindPeers(ctx, namespace, discovery.Limit(maxDiscovered))
@@ -103,11 +102,11 @@ func (h *Host) Advertise(ctx context.Context, topic string, renewed func()) {
 	})
 }
 
-// FirstAddrs returns as many different addresses as we keep for one peer.
+// FirstAddrs returns as many different addresses as we keep for one peer, public ones before others.
 func FirstAddrs(lists ...[]multiaddr.Multiaddr) (addrs []multiaddr.Multiaddr) {
 	for _, addr := range slices.Concat(lists...) {
-		if len(addrs) < wire.MaxAddrs && !slices.ContainsFunc(addrs, addr.Equal) {
-			addrs = append(addrs, addr)
+		if !slices.ContainsFunc(addrs, addr.Equal) {
+			addrs = wire.BestAddrs(append(addrs, addr), wire.MaxAddrs)
 		}
 	}
 	return addrs

@@ -7,8 +7,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 )
 
 // maxIdentified is how many peers may wait for the node to hear of them. One that
@@ -35,7 +33,7 @@ func (h *Host) onEvent(e any) {
 	switch e := e.(type) {
 	case event.EvtLocalAddressesUpdated:
 		if err := h.signAddrs(); err != nil {
-			fault.Log.Error(err)
+			h.cfg.Log.RecordError(err)
 		}
 	case event.EvtPeerIdentificationCompleted: // Each identify push gives one too.
 		if slices.Contains(e.Protocols, h.cfg.Protocol) && h.identified.add(e.Peer) {

@@ -21,8 +21,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/redial"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -60,7 +63,10 @@ type Host struct {
 	cfg  Config
 	node Node
 	self atomic.Pointer[wire.Contact]
+	ctx  context.Context // Mount's
 
+	dialer      *redial.Dialer
+	flights     flights
 	conns       conns
 	identified  identified
 	discovering chan struct{} // a slot for each call of the discovery
@@ -68,8 +74,8 @@ type Host struct {
 
 // New does nothing to the host until Mount.
 func New(h host.Host, cfg Config, node Node) *Host {
-	n := &Host{raw: h, cfg: cfg, node: node, discovering: make(chan struct{}, maxDiscoveryCalls)}
-	n.conns.host = n
+	n := &Host{raw: h, cfg: cfg, node: node, dialer: redial.New(h), discovering: make(chan struct{}, maxDiscoveryCalls)}
+	n.conns.host, n.flights.byPeer = n, make(map[peer.ID]*flight)
 	return n
 }
 
@@ -97,6 +103,7 @@ func (h *Host) Mount(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("subscribe to the host's events: %w", err)
 	}
+	h.ctx = ctx
 	h.raw.SetStreamHandler(h.cfg.Protocol, func(s network.Stream) { h.cfg.Tasks.Run(func() { h.node.Accept(s) }) })
 	h.cfg.Tasks.Go(func() { h.watch(ctx, events, closed) })
 	return nil
@@ -104,6 +111,7 @@ func (h *Host) Mount(ctx context.Context) error {
 
 // Unmount removes the handler, and closes every connection that only we needed.
 func (h *Host) Unmount() {
+	h.flights.close()
 	h.conns.close()
 	h.raw.RemoveStreamHandler(h.cfg.Protocol)
 }
@@ -114,8 +122,14 @@ func (h *Host) ID() peer.ID { return h.raw.ID() }
 // Self returns our signed addresses.
 func (h *Host) Self() wire.Contact { return *h.self.Load() }
 
+// signAddrs signs what the host would publish itself. Its Addrs ignores the setting that
+// keeps private addresses private, and its own entry in the peerstore obeys it.
 func (h *Host) signAddrs() error {
-	self, err := wire.SealRecord(h.cfg.Key, peer.AddrInfo{ID: h.raw.ID(), Addrs: h.raw.Addrs()})
+	published := h.raw.Peerstore().Addrs(h.raw.ID())
+	addrs := slices.DeleteFunc(slices.Clone(h.raw.Addrs()), func(a multiaddr.Multiaddr) bool {
+		return !manet.IsPublicAddr(a) && !multiaddr.Contains(published, a)
+	})
+	self, err := wire.SealRecord(h.cfg.Key, peer.AddrInfo{ID: h.raw.ID(), Addrs: addrs})
 	if err != nil {
 		return fmt.Errorf("sign the host's addresses: %w", err)
 	}

@@ -2,11 +2,13 @@ package wire
 
 import (
 	"crypto/sha256"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/record"
 	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 )
 
 const (
@@ -16,10 +18,28 @@ const (
 	MaxAddrs = 32
 )
 
-// SealRecord signs a peer's addresses, or as many of the first ones as fit.
+// BestAddrs returns at most limit addresses. If some must go, they are those that the
+// fewest peers can reach: loopback, then private ones, and of equals the last.
+func BestAddrs(addrs []multiaddr.Multiaddr, limit int) []multiaddr.Multiaddr {
+	if len(addrs) <= limit {
+		return addrs
+	}
+	rank := func(a multiaddr.Multiaddr) int {
+		switch {
+		case manet.IsPublicAddr(a):
+			return 0
+		case manet.IsIPLoopback(a):
+			return 2
+		}
+		return 1
+	}
+	return slices.SortedStableFunc(slices.Values(addrs), func(a, b multiaddr.Multiaddr) int { return rank(a) - rank(b) })[:limit]
+}
+
+// SealRecord signs a peer's addresses, or as many of the best ones as fit.
 func SealRecord(key crypto.PrivKey, self peer.AddrInfo) (Contact, error) {
-	self.Addrs = self.Addrs[:min(len(self.Addrs), MaxAddrs)]
-	for ; len(self.Addrs) > 0; self.Addrs = self.Addrs[:len(self.Addrs)-1] {
+	self.Addrs = BestAddrs(self.Addrs, MaxAddrs)
+	for ; len(self.Addrs) > 0; self.Addrs = BestAddrs(self.Addrs, len(self.Addrs)-1) {
 		rec := peer.PeerRecordFromAddrInfo(self)
 		envelope, err := record.Seal(rec, key)
 		if err != nil {
@@ -77,7 +97,7 @@ func (c Contact) Addrs() []multiaddr.Multiaddr {
 	if err != nil || envelope.TypedRecord(&rec) != nil {
 		return nil
 	}
-	return rec.Addrs[:min(len(rec.Addrs), MaxAddrs)]
+	return BestAddrs(rec.Addrs, MaxAddrs)
 }
 
 func (c Contact) envelope() []byte {
