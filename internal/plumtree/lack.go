@@ -32,6 +32,16 @@ func sameLack(a, b wire.Lack) bool {
 	return a.Header != nil && a.Header.First == b.Header.First && a.Stubs == b.Stubs
 }
 
+// inquires reports whether we have said that we lack a payload of our next batch.
+func (s *source) inquires() bool {
+	return s.inquiry != nil && s.inquiry.said.Header != nil && s.inquiry.said.Header.First == s.received+1
+}
+
+// saysLack reports whether l has said the same.
+func (s *source) saysLack(l *link) bool {
+	return s.inquires() && slices.ContainsFunc(s.inquiry.heard, func(h heardLack) bool { return h.from == l && sameLack(h.Lack, s.inquiry.said) })
+}
+
 func (u *upstream) onLack(l *link, m wire.Lack) {
 	if m.Header.Direct {
 		return

@@ -157,6 +157,9 @@ func preferable(s *source, a, b *link) bool {
 	if (ea.attempt == untried) != (eb.attempt == untried) {
 		return ea.attempt == untried
 	}
+	if aLacks, bLacks := s.saysLack(a), s.saysLack(b); aLacks != bLacks {
+		return bLacks
+	}
 	if aHas, bHas := ea.has > s.received, eb.has > s.received; aHas != bHas {
 		return aHas
 	}
@@ -233,6 +236,10 @@ func (u *upstream) sayStuck(s *source) {
 func (u *upstream) askNext(s *source, v survey, wait time.Duration) instant {
 	e := s.edge(v.next)
 	due := max(s.waitingSince, s.askedAt) + u.waitForFeeders(v, wait)
+	// A neighbour that keeps out of an inquiry has the payload, and the whole count waits for us to fetch it.
+	if s.inquires() && e.has > s.received && !s.saysLack(v.next) {
+		due = min(due, max(s.waitingSince, s.askedAt)+wait)
+	}
 	if v.feeders == 0 {
 		if due = u.now; e.needsResend() {
 			due = s.askedAt + wait
