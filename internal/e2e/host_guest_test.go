@@ -135,10 +135,6 @@ func TestTwoHostsWithOneKeyComeToRestAndAreNamed(t *testing.T) {
 		net := newNetwork(t, transport)
 		hub, first := linkedPair(t, net)
 		second := join(t, net.AddNode(testutil.WithKey(first.Host.Peerstore().PrivKey(first.ID()))), via(hub.Node))
-		must(t, hub.read(soon(t), func(e gossip.Event) bool {
-			down, ok := e.(*gossip.NeighborDown)
-			return ok && errors.Is(down.Err, gossip.ErrDuplicateID)
-		}))
 		time.Sleep(10 * time.Minute)
 		kept, refused := first, second
 		if len(second.topic.Neighbors()) > 0 {
@@ -152,6 +148,33 @@ func TestTwoHostsWithOneKeyComeToRestAndAreNamed(t *testing.T) {
 		stillTalk(t, hub, kept)
 		must(t, kept.Host.Close())
 		expectLinkWithin(t, time.Minute, refused)
+	})
+}
+
+func TestInstanceThatComesBackEndsALinkWithErrDuplicateID(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := newNetwork(t, transport)
+		m, twins := join(t, net.AddNode()), scripted.New(t, net.AddHost(), gossip.ProtocolID)
+		open := func(instance uint64) *scripted.Stream {
+			twins.Instance = instance
+			return twins.Open(m.Info())
+		}
+		twins.Instance = 1
+		twins.Join(m.Info(), topicName)
+		awaitNeighbors(t, 1, m)
+		for _, instance := range []uint64{2, 1} {
+			s := open(instance)
+			s.Greet()
+			s.Grant(topicName)
+			awaitNeighbors(t, 1, m)
+			if down := next[*gossip.NeighborDown](t, m); errors.Is(down.Err, gossip.ErrDuplicateID) != (instance == 1) {
+				t.Errorf("instance %d ended a link with %v", instance, down.Err)
+			}
+		}
+		s := open(2)
+		s.Send("", twins.Hello())
+		must(t, expectEqual("code", s.ResetCode(), 0x10000))
+		open(3).Greet() // A restart is still let in.
 	})
 }
 
@@ -175,5 +198,32 @@ func TestWhatIsLoggedAsAWarningShowsInTheStats(t *testing.T) {
 		}
 		joinTopic(t, n, "crowded", via(net.AddNode(office)))
 		awaitStats(t, n, func(s gossip.Stats) bool { return s.Warnings.Resources > 0 })
+	})
+}
+
+func TestHolePunchesThatKeepFailingTripNeitherHostsDetector(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := newNetwork(t, transport)
+		hub := asRelay(t, net.AddHost())
+		walled := []testutil.Option{testutil.WithFirewall(), testutil.WithHostOptions(libp2p.EnableHolePunching())}
+		near, far := net.AddNode(walled...), join(t, net.AddNode(walled...))
+		net.Link(near.ID(), far.ID()).Freeze()
+		time.Sleep(time.Second)
+		m := join(t, near, gossip.WithBootstrap(throughRelay(hub, far.ID())))
+		wait := func(hours int) {
+			for range 2 * hours {
+				reserve(t, far.Host, hub)
+				time.Sleep(30 * time.Minute)
+			}
+		}
+		wait(2)
+		expectHealthyDial(t, net, near.Host)
+		expectHealthyDial(t, net, far.Host)
+		if dials := near.Stats().Dials; dials.Withheld == 0 {
+			t.Errorf("the stats are %+v", dials)
+		}
+		net.Heal()
+		wait(2)
+		stillTalk(t, m, far)
 	})
 }

@@ -142,6 +142,9 @@ func (h *Host) dial(ctx context.Context, to peer.AddrInfo) error {
 	if h.usable(to.ID) {
 		return nil
 	}
+	if h.cfg.LimitedConns {
+		ctx = network.WithAllowLimitedConn(ctx, "gossip")
+	}
 	ours, err := h.dialer.Dial(ctx, to)
 	if ours != nil {
 		h.conns.adopt(ours)

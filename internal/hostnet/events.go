@@ -36,6 +36,9 @@ func (h *Host) onEvent(e any) {
 			h.cfg.Log.RecordError(err)
 		}
 	case event.EvtPeerIdentificationCompleted: // Each identify push gives one too.
+		if e.Conn != nil && !e.Conn.Stat().Limited {
+			h.dialer.Reached(e.Peer)
+		}
 		if slices.Contains(e.Protocols, h.cfg.Protocol) && h.identified.add(e.Peer) {
 			h.cfg.Tasks.Go(func() {
 				for p := h.identified.next(); p != ""; p = h.identified.next() {

@@ -21,6 +21,8 @@ const (
 	probeTimeout = 15 * time.Second
 )
 
+var errNestedRelay = errors.New("the relay is itself behind a relay")
+
 // An attempt is one dial to a peer.
 type attempt struct {
 	*Dialer
@@ -227,7 +229,7 @@ func (a *attempt) probe(ctx context.Context, r *route) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if r.relay != nil && a.host.Network().Connectedness(r.relay.ID) != network.Connected {
-		if _, err := a.dial(ctx, *r.relay, false); err != nil {
+		if _, err := a.dial(ctx, *r.relay, errNestedRelay); err != nil {
 			return fmt.Errorf("dial the relay: %w", err)
 		}
 	}
@@ -256,6 +258,19 @@ func (a *attempt) account(made []network.Conn, failed bool) {
 			a.unforeseen = append(a.unforeseen, a.route(addr))
 		}
 	}
+}
+
+// omitted says what was left untried for a detector's sake, or is nil.
+func (a *attempt) omitted() error {
+	for _, r := range a.routes {
+		if errors.Is(r.barred, ErrWithheld) {
+			return r.barred
+		}
+	}
+	if a.blind {
+		return fmt.Errorf("%w: no name or peer was looked up", ErrWithheld)
+	}
+	return nil
 }
 
 func (a *attempt) find(addr ma.Multiaddr) *route {

@@ -80,6 +80,7 @@ type budget struct {
 	retries    bucket
 	subnets    map[netip.Prefix]*subnet
 	failing    map[peer.ID]failure
+	punches    map[peer.ID]punch
 	steered    map[peer.ID]bool // an attempt is using the peer's back-off
 }
 
@@ -95,11 +96,19 @@ type failure struct {
 	learned []ma.Multiaddr        // from names and lookups, so that the next dial foresees them
 }
 
+// A punch is the last circuit that we opened to a peer only for it to punch a hole.
+// The dials of a punch are the two hosts' own, and their detectors count them. So the
+// pause after one that fails doubles without end, which keeps those failures few.
+type punch struct {
+	next  time.Time
+	pause time.Duration
+}
+
 // budgets has the budget of each swarm for as long as that exists, as its detectors do.
 var budgets sync.Map // weak.Pointer[swarm.Swarm] to *budget
 
 func budgetOf(s *swarm.Swarm) *budget {
-	b := &budget{subnets: map[netip.Prefix]*subnet{}, failing: map[peer.ID]failure{}, steered: map[peer.ID]bool{}}
+	b := &budget{subnets: map[netip.Prefix]*subnet{}, failing: map[peer.ID]failure{}, punches: map[peer.ID]punch{}, steered: map[peer.ID]bool{}}
 	if s == nil {
 		return b
 	}
@@ -121,6 +130,25 @@ func (b *budget) addrs(p peer.AddrInfo) []ma.Multiaddr {
 		return slices.DeleteFunc(addrs, isName)
 	}
 	return addrs
+}
+
+func (b *budget) punchRefusal(p peer.ID) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	last, known := b.punches[p]
+	if time.Now().Before(last.next) || !known && len(b.punches) >= maxFailing {
+		return fmt.Errorf("%w: no new circuit was opened, as hole punching has failed; see WithLimitedConns", ErrWithheld)
+	}
+	return nil
+}
+
+func (b *budget) punched(p peer.ID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if last, now := b.punches[p], time.Now(); !now.Before(last.next) && (last.pause > 0 || len(b.punches) < maxFailing) {
+		pause := max(2*last.pause, PunchTime)
+		b.punches[p] = punch{next: now.Add(pause), pause: pause}
+	}
 }
 
 func (b *budget) steering(p peer.ID) bool {
@@ -158,6 +186,8 @@ func (b *budget) grant(a *attempt, conns []network.Conn) (err error) {
 	case count(probed) > 0 && !a.steerable(),
 		a.blind && slices.ContainsFunc(a.routes, func(r *route) bool { return isName(r.addr) }):
 		err = ErrWithheld
+	case a.steered && !slices.ContainsFunc(a.routes, func(r *route) bool { return r.barred == nil }):
+		err = a.routes[0].barred
 	case a.steered && (!a.steerable() || count(skipped) == len(a.routes)),
 		b.steered[a.id], retry && !b.retries.has(retryRate, spare, now):
 		err = ErrDeferred
@@ -181,7 +211,7 @@ func (b *budget) grant(a *attempt, conns []network.Conn) (err error) {
 func (b *budget) chooseWays(routes []*route, spare float64, now time.Time) {
 	admitted := make(map[netip.Prefix]bool)
 	for _, r := range routes {
-		if r.barred {
+		if r.barred != nil {
 			continue
 		}
 		if r.subnet.IsValid() {
@@ -311,5 +341,6 @@ func (b *budget) update(successes map[string]tally, now time.Time) {
 	}
 	b.seen = seen
 	maps.DeleteFunc(b.subnets, func(_ netip.Prefix, s *subnet) bool { return s.pending == 0 && !s.full.After(now) })
+	maps.DeleteFunc(b.punches, func(_ peer.ID, p punch) bool { return now.Sub(p.next) >= max(p.pause, Memory) })
 	maps.DeleteFunc(b.failing, func(_ peer.ID, f failure) bool { return now.Sub(f.at) >= Memory })
 }

@@ -95,17 +95,34 @@ func (d *Dialer) Dial(ctx context.Context, p peer.AddrInfo) (ours network.Conn, 
 		ctx = network.WithForceDirectDial(ctx, "redial")
 	default:
 	}
-	return d.dial(ctx, p, true)
+	if usable, _ := network.GetAllowLimitedConn(ctx); usable {
+		return d.dial(ctx, p, nil)
+	}
+	ours, err = d.dial(ctx, p, d.budget.punchRefusal(p.ID))
+	if d.host.Network().Connectedness(p.ID) == network.Limited && d.punches(p.ID) && err == nil {
+		d.budget.punched(p.ID)
+	}
+	return ours, err
 }
 
-func (d *Dialer) dial(ctx context.Context, p peer.AddrInfo, throughRelays bool) (ours network.Conn, err error) {
+// Reached notes a direct connection with p, which shows that a hole punch is worth its circuit.
+func (d *Dialer) Reached(p peer.ID) {
+	d.budget.mu.Lock()
+	defer d.budget.mu.Unlock()
+	delete(d.budget.punches, p)
+}
+
+// dial leaves circuits out if it is given a reason to.
+func (d *Dialer) dial(ctx context.Context, p peer.AddrInfo, noCircuits error) (ours network.Conn, err error) {
 	a := &attempt{Dialer: d, id: p.ID, shared: d.beingDialled(p.ID)}
 	a.direct, _ = network.GetForceDirectDial(ctx)
 	before := d.host.Network().ConnsToPeer(p.ID)
 	d.host.Peerstore().AddAddrs(p.ID, d.budget.addrs(p), peerstore.TempAddrTTL)
 	for _, addr := range d.host.Peerstore().Addrs(p.ID) {
 		if r := d.route(addr); r.relay == nil || !a.direct {
-			r.barred = r.relay != nil && !throughRelays
+			if r.relay != nil {
+				r.barred = noCircuits
+			}
 			a.routes = append(a.routes, r)
 		}
 	}
@@ -127,9 +144,10 @@ func (d *Dialer) dial(ctx context.Context, p peer.AddrInfo, throughRelays bool) 
 	a.account(made, failed)
 	d.budget.settle(a, d.host.Network().Conns(), err, failed)
 	if failed {
-		if d.failed.Add(1); a.blind {
+		d.failed.Add(1)
+		if omitted := a.omitted(); omitted != nil {
 			d.withheld.Add(1)
-			err = fmt.Errorf("%w; no lookup was made: %w", err, ErrWithheld)
+			err = fmt.Errorf("%w; %w", err, omitted)
 		}
 	}
 	// Of several, one may be a hole punch's.
@@ -166,10 +184,15 @@ func (d *Dialer) limited() bool {
 	return manager != nil && !null
 }
 
+// punches reports whether p tries to punch a hole for each circuit that it accepts.
+func (d *Dialer) punches(p peer.ID) bool {
+	found, _ := d.host.Peerstore().FirstSupportedProtocol(p, punchProtocol) // "" on an error
+	return found != ""
+}
+
 // punching reports whether the host and p may be punching a hole now.
 func (d *Dialer) punching(p peer.ID) bool {
-	theirs, _ := d.host.Peerstore().FirstSupportedProtocol(p, punchProtocol) // "" on an error
-	return theirs != "" && slices.Contains(d.host.Mux().Protocols(), punchProtocol) &&
+	return d.punches(p) && slices.Contains(d.host.Mux().Protocols(), punchProtocol) &&
 		slices.ContainsFunc(d.host.Network().ConnsToPeer(p), func(c network.Conn) bool { return time.Since(c.Stat().Opened) < PunchTime })
 }
 

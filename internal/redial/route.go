@@ -54,7 +54,7 @@ const (
 type route struct {
 	addr   ma.Multiaddr
 	relay  *peer.AddrInfo // of a circuit
-	barred bool           // it is a circuit to a relay
+	barred error          // why it may not be tried
 	risk   tally          // if the swarm fails on it
 	subnet netip.Prefix   // that the resource manager limits, if any
 
