@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -138,6 +139,48 @@ func TestPeerThatIsNoLongerAdmittedStaysOutOnceReset(t *testing.T) {
 		revoked.Store(false)
 		other.expectAll(t, guard)
 	})
+}
+
+// On loopback, since a goroutine that waits for a mutex stops virtual time.
+func TestCallerMayHoldTheLockThatItsAdmissionFunctionTakes(t *testing.T) {
+	over(t, func(t *testing.T, transport testutil.Transport) {
+		net := patientNetwork(t, transport)
+		n, friend := net.AddNode(), join(t, net.AddNode())
+		var allowList sync.Mutex
+		admission := gossip.WithAdmission(func(peer.ID) bool {
+			allowList.Lock()
+			defer allowList.Unlock()
+			return true
+		})
+		underLock := func(name string, call func() error) {
+			t.Helper()
+			allowList.Lock()
+			defer allowList.Unlock()
+			select {
+			case err := <-inBackground(call):
+				must(t, err)
+			case <-soon(t).Done():
+				t.Fatalf("%s waits for the admission function", name)
+			}
+		}
+
+		guard := &member{Node: n}
+		n.Host.Dial(friend.Host)
+		underLock("Join", func() (err error) {
+			guard.topic, err = n.Join(topicName, admission, via(friend.Node))
+			return err
+		})
+		for name, call := range map[string]func(){
+			"AddPeers":          func() { _ = guard.topic.AddPeers(friend.Info()) },
+			"ResetPeer":         func() { n.ResetPeer(friend.ID()) },
+			"Block and Unblock": func() { n.Block(friend.ID()); n.Unblock(friend.ID()) },
+		} {
+			awaitNeighbors(t, 1, guard)
+			underLock(name, func() error { call(); return nil })
+			guard.publish(t, 1, 8)
+			friend.expectAll(t, guard)
+		}
+	}, testutil.TCP)
 }
 
 func TestLostNeighborThatIsNoLongerAdmittedGainsNothingFromOurRetry(t *testing.T) {

@@ -65,6 +65,50 @@ func TestMemoryLimitHoldsWith500BusyTopicsAndAQuietOneLosesNothing(t *testing.T)
 	}
 }
 
+func TestMemoryLimitHoldsForTheRealHeapWhateverTheTraffic(t *testing.T) {
+	const limit = 16 << 20
+	const most = limit * 13 / 16 // Each load fits by itself, and no two do.
+	ordinary := func(size int) func(*testing.T, *member) {
+		return func(t *testing.T, m *member) { m.publish(t, most/size, size) }
+	}
+	direct := func(t *testing.T, m *member) { m.publish(t, most/(32<<10), 32<<10, gossip.ToNeighbors()) }
+	for name, c := range map[string]struct {
+		validated bool
+		loads     []func(*testing.T, *member)
+	}{
+		"ordinary, then direct": {false, []func(*testing.T, *member){ordinary(32 << 10), direct}},
+		"direct, then ordinary": {false, []func(*testing.T, *member){direct, ordinary(32 << 10)}},
+		"small, then largest":   {false, []func(*testing.T, *member){ordinary(64), ordinary(1 << 20)}},
+		"validated":             {true, []func(*testing.T, *member){ordinary(1 << 10), direct}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			over(t, func(t *testing.T, transport testutil.Transport) {
+				net := patientNetwork(t, transport)
+				var opts []gossip.TopicOption
+				if c.validated {
+					opts = append(opts, gossip.WithValidator(refuseNothing))
+				}
+				// Nobody reads its subscription.
+				reader := join(t, net.AddHost().Mount(gossip.WithMemoryLimit(limit)), opts...)
+				heap := reachableHeap()
+				for _, load := range c.loads {
+					publisher := join(t, net.AddNode(), via(reader.Node), gossip.WithPatience(0))
+					publisher.sub.Close()
+					awaitNeighbors(t, 1, publisher)
+					load(t, publisher)
+					must(t, exitBy(soon(t), publisher, true))
+
+					grown, held := reachableHeap()-heap, heldBy(reader.Node)
+					t.Logf("the heap has grown by %d KiB, and the stats say %d", grown>>10, held>>10)
+					if slack := int64(limit / 8); held > limit || held < limit/2 || grown > held+slack {
+						t.Errorf("the limit is %d KiB", limit>>10)
+					}
+				}
+			}, testutil.TCP)
+		})
+	}
+}
+
 func TestMemoryLimitHoldsAgainstBatchesThatWaitInManyTopics(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		const limit = 16 << 20

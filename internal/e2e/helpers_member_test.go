@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -166,6 +167,22 @@ func (m *member) expectAll(t *testing.T, publishers ...*member) {
 	}
 }
 
+// drain reads whatever comes in so much virtual time.
+func (m *member) drain(t *testing.T, d time.Duration) {
+	t.Helper()
+	if err := m.read(within(t, d), func(gossip.Event) bool { return false }); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatal(err)
+	}
+}
+
+// expectNoGap checks what has been read so far.
+func (m *member) expectNoGap(t *testing.T) {
+	t.Helper()
+	if len(m.tally.gaps) > 0 {
+		t.Errorf("%s has gaps: %v by reason, %v by publisher", m.ID(), m.tally.gaps, m.tally.missed)
+	}
+}
+
 // expectAllAfterExit reads what an ended subscription holds, which must be all that from has sent.
 func expectAllAfterExit(t *testing.T, m, from *member) {
 	t.Helper()
@@ -241,6 +258,7 @@ type tally struct {
 	gaps             map[gossip.GapReason]int
 	reached          map[epoch]uint64
 	up               map[peer.ID]bool
+	doubts           int // gaps with GapUncertain
 }
 
 type epoch struct {
@@ -250,7 +268,7 @@ type epoch struct {
 
 func (c *tally) add(e gossip.Event) error {
 	if c.messages == nil {
-		*c = tally{map[peer.ID]int{}, map[peer.ID]int{}, map[gossip.GapReason]int{}, map[epoch]uint64{}, map[peer.ID]bool{}}
+		*c = tally{map[peer.ID]int{}, map[peer.ID]int{}, map[gossip.GapReason]int{}, map[epoch]uint64{}, map[peer.ID]bool{}, 0}
 	}
 	switch e := e.(type) {
 	case *gossip.Message:
@@ -266,6 +284,9 @@ func (c *tally) add(e gossip.Event) error {
 	case *gossip.Gap:
 		c.missed[e.From] += int(e.Count)
 		c.gaps[e.Reason] += int(e.Count)
+		if e.Reason == gossip.GapUncertain {
+			c.doubts++
+		}
 		if key := (epoch{e.From, e.Epoch}); c.reached[key] > 0 {
 			c.reached[key] += e.Count
 		}

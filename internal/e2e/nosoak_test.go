@@ -7,4 +7,5 @@ const (
 	churnVisitors  = 24
 	randomPlans    = 20
 	realTimeBreaks = 6
+	smallCrowds    = 2
 )

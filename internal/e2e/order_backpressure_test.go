@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -93,6 +94,71 @@ func busyFor(d time.Duration) func() {
 func TestPublisherIsPacedByItsSlowestReader(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
 		flood(t, pacedSwarm(t, tr, 6, 2*time.Second), 4*smallHistory/1024, func() { time.Sleep(10 * time.Millisecond) })
+	})
+}
+
+func TestSubtreeThatChangesParentUnderLoadIsStillPaced(t *testing.T) {
+	for name, change := range map[string]func(net *testutil.Network, parent, child *member){
+		"reset":  func(_ *testutil.Network, parent, child *member) { child.ResetPeer(parent.ID()) },
+		"cut":    func(net *testutil.Network, parent, child *member) { net.Link(parent.ID(), child.ID()).Cut() },
+		"leaves": func(_ *testutil.Network, parent, _ *member) { go parent.topic.Leave(context.Background()) }, //nolint:errcheck // It has published nothing.
+	} {
+		t.Run(name, func(t *testing.T) {
+			onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+				// The publisher and the relays are close, so that unpaced it soon outruns their histories.
+				net := testutil.NewNetwork(t, tr, testutil.WithLatency(time.Millisecond, time.Millisecond), testutil.WithNodeOptions(gossip.WithMaxMessageSize(2048)))
+				nodes := []*testutil.Node{net.AddNode(), net.AddNode(), net.AddNode(), net.AddNode(), net.AddNode()}
+				var members []*member
+				for i, near := range [][]int{{1, 2}, {0, 3}, {0, 3}, {1, 2, 4}, {3}} {
+					opts, ids := []gossip.TopicOption{gossip.WithHistory(time.Hour, smallHistory)}, []peer.ID(nil)
+					for _, j := range near {
+						opts, ids = append(opts, via(nodes[j])), append(ids, nodes[j].ID())
+					}
+					members = append(members, join(t, nodes[i], append(opts, only(ids...))...))
+				}
+				publisher, child, leaf := members[0], members[3], members[4]
+				awaitNeighbors(t, 2, members[:3]...)
+				awaitNeighbors(t, 3, child)
+				publisher.publish(t, 1, 8)
+				parent := members[1]
+				if next[*gossip.Message](t, child).ReceivedFrom != parent.ID() {
+					parent = members[2]
+				}
+				for _, relay := range members[1:3] {
+					relay.sub.Close()
+					net.Link(relay.ID(), child.ID()).Slow(256 << 10)
+				}
+
+				time.AfterFunc(time.Second, func() { change(net, parent, child) })
+				flood(t, []*member{publisher, child, leaf}, 4*smallHistory/1024, func() { time.Sleep(5 * time.Millisecond) })
+			})
+		})
+	}
+}
+
+func TestJoinsThatEvictUnderLoadCostNoReaderAGap(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		swarm := testutil.NewSwarm(t, tr, 14, testutil.WithLatency(time.Millisecond, 30*time.Millisecond), testutil.WithNodeOptions(gossip.WithMaxMessageSize(2048)))
+		opts := []gossip.TopicOption{gossip.WithViewSizes(4, 16), gossip.WithHistory(time.Hour, smallHistory)}
+		members := joinAll(t, swarm.Nodes[:8], opts...)
+		awaitNeighbors(t, 3, members...)
+		members[0].publish(t, 1, 8)
+		for _, m := range members {
+			m.expectAll(t, members[0])
+		}
+		joins := inBackground(func() error {
+			for i, n := range swarm.Nodes[8:] {
+				time.Sleep(500 * time.Millisecond)
+				topic, err := n.Join(topicName, append(opts, via(members[7-i].Node))...)
+				if err != nil {
+					return err
+				}
+				t.Cleanup(func() { runtime.KeepAlive(topic) })
+			}
+			return nil
+		})
+		flood(t, members, 3*smallHistory/1024, func() { time.Sleep(3 * time.Millisecond) })
+		must(t, <-joins)
 	})
 }
 

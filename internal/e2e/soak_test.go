@@ -13,6 +13,7 @@ const (
 	churnVisitors  = 2000
 	randomPlans    = 500
 	realTimeBreaks = 200
+	smallCrowds    = 5
 	exitTrials     = 1000
 )
 
