@@ -35,7 +35,7 @@ func expectOnlyRefusals(t *testing.T, r *rogue) {
 
 func TestRefusedPeerGetsNoPayloadsAndNoAddressesAndEvictsNobody(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		swarm := testutil.NewSwarm(t, transport, 3)
+		swarm := newSwarm(t, transport, 3)
 		outcast := newScriptedPeer(t, swarm.Network)
 		members := joinAll(t, swarm.Nodes, gossip.WithViewSizes(2, 8), gossip.WithAdmission(func(p peer.ID) bool { return p != outcast.Host.ID() }))
 		awaitNeighbors(t, 2, members...)
@@ -91,7 +91,7 @@ func TestAdmissionIsCheckedOnEveryPathIntoEitherView(t *testing.T) {
 		for _, admitted := range []bool{true, false} {
 			t.Run(fmt.Sprintf("%s/admitted=%v", path, admitted), func(t *testing.T) {
 				onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-					net := testutil.NewNetwork(t, transport)
+					net := newNetwork(t, transport)
 					i := introduction{candidate: newScriptedPeer(t, net), board: new(noticeBoard)}
 					var asked atomic.Bool
 					i.candidate.Host.SetStreamHandler(gossip.ProtocolID, func(s network.Stream) {
@@ -123,7 +123,7 @@ func TestAdmissionIsCheckedOnEveryPathIntoEitherView(t *testing.T) {
 func TestPeerThatIsNoLongerAdmittedStaysOutOnceReset(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		var revoked atomic.Bool
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		other := join(t, net.AddNode())
 		guard := join(t, net.AddNode(), via(other.Node), gossip.WithAdmission(func(peer.ID) bool { return !revoked.Load() }))
 		next[*gossip.NeighborUp](t, guard)
@@ -191,7 +191,7 @@ func TestLostNeighborThatIsNoLongerAdmittedGainsNothingFromOurRetry(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 				var revoked atomic.Bool
-				net := testutil.NewNetwork(t, transport)
+				net := newNetwork(t, transport)
 				outcast := newScriptedPeer(t, net)
 				guard := join(t, net.AddNode(), gossip.WithViewSizes(2, 8), gossip.WithAdmission(func(p peer.ID) bool {
 					return p != outcast.Host.ID() || !revoked.Load()
@@ -226,7 +226,7 @@ func TestLostNeighborThatIsNoLongerAdmittedGainsNothingFromOurRetry(t *testing.T
 func TestNeighborThatIsNoLongerAdmittedIsNotHandedItsBacklog(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		var revoked atomic.Bool
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		guard := join(t, net.AddNode(), gossip.WithPatience(0), gossip.WithAdmission(func(peer.ID) bool { return !revoked.Load() }))
 		p := newScriptedPeer(t, net)
 		s := p.Join(guard.Info(), topicName)
@@ -248,7 +248,7 @@ func TestNeighborThatIsNoLongerAdmittedIsNotHandedItsBacklog(t *testing.T) {
 
 func TestBlockEndsTheStreamAndRejectsThePublisherByEveryRouteUntilUnblock(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, transport, 3).Nodes)
+		members := joinAll(t, newSwarm(t, transport, 3).Nodes)
 		awaitNeighbors(t, 2, members...)
 		guard, friend, pest := members[0], members[1], members[2]
 		stillTalk(t, guard, pest)

@@ -70,7 +70,7 @@ func TestBadInputResetsThatStreamAloneWithACodeACauseAndADelay(t *testing.T) {
 	log := openJournal(t, logging.LevelWarn)
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		// The delay is the peer timeout, which real time never reaches here.
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		for _, o := range offences() {
 			victim, friend := linkedPair(t, net) // Each node has its own allowance of log lines.
 			p := newScriptedPeer(t, net)
@@ -100,7 +100,7 @@ func TestBadInputResetsThatStreamAloneWithACodeACauseAndADelay(t *testing.T) {
 
 func TestOffenderMayReturnAfterThePeerTimeout(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		victim, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		s := p.Join(victim.Info(), topicName)
 		s.Send("", p.Hello())
@@ -115,7 +115,7 @@ func TestOffenderMayReturnAfterThePeerTimeout(t *testing.T) {
 
 func TestAbsurdHaveAndConfirmMoveNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		victim, friend := linkedPair(t, net)
 		theirs := sourceOf(t, friend, victim)
 		ours := sourceOf(t, victim, victim)
@@ -143,7 +143,7 @@ func TestAbsurdHaveAndConfirmMoveNothing(t *testing.T) {
 
 func TestBatchOfEpochZeroIsIgnored(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		reader := join(t, net.AddNode())
 		author := rogueNeighbor(t, newScriptedPeer(t, net), reader.Node)
 		for epoch := range uint64(2) {

@@ -247,7 +247,7 @@ func TestFloodOfJoinsIsNotPassedOnToHonestNeighbors(t *testing.T) {
 
 func TestManyJoinersCannotEvictTheNeighborsThatWeChose(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		friend := join(t, net.AddNode())
 		victim := join(t, net.AddNode(), via(friend.Node), gossip.WithViewSizes(3, 8))
 		awaitNeighbors(t, 1, victim)

@@ -164,7 +164,7 @@ func FuzzLiveNode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, validate bool, script []byte) {
 		// A goroutine that is left in the bubble fails the test.
 		synctest.Test(t, func(t *testing.T) {
-			net := testutil.NewNetwork(t, testutil.Simnet, testutil.WithNodeOptions(gossip.WithMaxMessageSize(1000)))
+			net := newNetwork(t, testutil.Simnet, testutil.WithNodeOptions(gossip.WithMaxMessageSize(1000)))
 			var opts []gossip.TopicOption
 			if validate {
 				opts = append(opts, gossip.WithValidator(func(ctx context.Context, m *gossip.Message) error {

@@ -160,7 +160,7 @@ func TestPeersThatReadNoAnswersShareOneBoundAndCostNoTopicItsHistory(t *testing.
 
 func TestBurstOfJoinsUnderASmallMemoryLimitLosesNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(1<<20)))
+		net := newNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(1<<20)))
 		a, b := net.AddNode(), net.AddNode()
 		var readers, writers []*member
 		for i := range 1000 {
@@ -179,7 +179,7 @@ func TestBurstOfJoinsUnderASmallMemoryLimitLosesNothing(t *testing.T) {
 
 func TestTopicGetsItsHistoryBackWhenMemoryIsNoLongerShort(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(4<<20)))
+		net := newNetwork(t, transport, testutil.WithNodeOptions(gossip.WithMemoryLimit(4<<20)))
 		a, b := linkedPair(t, net, gossip.WithPatience(0))
 		var hoarders []*member
 		for i := range 20 {
@@ -203,7 +203,7 @@ func TestTopicGetsItsHistoryBackWhenMemoryIsNoLongerShort(t *testing.T) {
 
 func TestBusyTopicCannotStarveAQuietOneOfTheLink(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		quietOut, quietIn := linkedPair(t, net)
 		busyOut, busyIn := joinTopic(t, quietOut.Node, "busy", gossip.WithPatience(0)), joinTopic(t, quietIn.Node, "busy")
 		awaitNeighbors(t, 1, busyOut, busyIn)

@@ -67,7 +67,7 @@ func footprintOf(t *testing.T, residents []*member, everyone []peer.ID) (f footp
 
 func TestShortLivedIdentitiesLeaveNothingBehind(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		swarm := testutil.NewSwarm(t, transport, 3)
+		swarm := newSwarm(t, transport, 3)
 		residents := joinAll(t, swarm.Nodes)
 		var everyone []peer.ID
 		for _, m := range residents {
@@ -172,7 +172,7 @@ func awaitNothingHeld(t *testing.T, a, b *testutil.Node) {
 
 func TestLastLeaveQuitsTheTopicAndEndsTheStreamByItsHandshake(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport, withoutTimeouts()))
+		a, b := linkedPair(t, newNetwork(t, transport, withoutTimeouts()))
 		second, err := b.Join(topicName)
 		must(t, err)
 		must(t, b.topic.Leave(soon(t)))
@@ -197,7 +197,7 @@ func TestLastLeaveQuitsTheTopicAndEndsTheStreamByItsHandshake(t *testing.T) {
 
 func TestLeaveKeepsAStreamThatAnotherTopicUses(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport))
+		a, b := linkedPair(t, newNetwork(t, transport))
 		otherA, otherB := joinTopic(t, a.Node, "other"), joinTopic(t, b.Node, "other", via(a.Node))
 		awaitNeighbors(t, 1, otherA, otherB)
 		must(t, b.topic.Leave(soon(t)))
@@ -212,7 +212,7 @@ func TestLeaveKeepsAStreamThatAnotherTopicUses(t *testing.T) {
 
 func TestDroppedHandleIsLeftOnceItsSubscriptionIsDroppedToo(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		a, forgetful := join(t, net.AddNode()), net.AddNode()
 		subscribe := func(name string) *gossip.Subscription {
 			topic, err := forgetful.Join(name, via(a.Node))
@@ -265,7 +265,7 @@ func TestOnlyAConnectionThatWeDialledAndNobodyUsesIsClosed(t *testing.T) {
 		}, network.Connected},
 	} {
 		test := func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport)
+			net := newNetwork(t, transport)
 			x, y := net.AddNode(), net.AddNode()
 			c.before(t, y.Host, x.Host)
 			a, b := join(t, x), join(t, y, via(x))

@@ -101,7 +101,7 @@ func (c boardClient) FindPeers(ctx context.Context, namespace string, _ ...disco
 
 func TestMembersThatStartTogetherFindEachOtherByDiscoveryAlone(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net, board := testutil.NewNetwork(t, transport), new(noticeBoard)
+		net, board := newNetwork(t, transport), new(noticeBoard)
 		var members []*member
 		for range 6 {
 			members = append(members, join(t, board.addNode(net)))
@@ -118,7 +118,7 @@ func TestMembersThatStartTogetherFindEachOtherByDiscoveryAlone(t *testing.T) {
 func TestAdvertisementIsRenewedUntilTheTopicIsLeft(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		board := new(noticeBoard)
-		m := join(t, board.addNode(testutil.NewNetwork(t, transport)))
+		m := join(t, board.addNode(newNetwork(t, transport)))
 		for minute := range 30 {
 			if time.Sleep(time.Minute); len(board.current("/gossip-tree/1.0.0/news")) != 1 {
 				t.Fatalf("no advertisement after %d minutes", minute+1)
@@ -140,7 +140,7 @@ func TestDiscoveryThatFailsOrHangsIsRetriedWithBackOff(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 				mended := time.Now().Add(5 * time.Minute)
-				net, board := testutil.NewNetwork(t, transport), &noticeBoard{before: func(ctx context.Context) error {
+				net, board := newNetwork(t, transport), &noticeBoard{before: func(ctx context.Context) error {
 					if time.Now().Before(mended) {
 						return fault(ctx)
 					}
@@ -160,7 +160,7 @@ func TestDiscoveryThatFailsOrHangsIsRetriedWithBackOff(t *testing.T) {
 func TestManyTopicsMakeFewDiscoveryCallsAtOnceAndCloseEndsThem(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		board := &noticeBoard{before: func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }}
-		n := board.addNode(testutil.NewNetwork(t, transport))
+		n := board.addNode(newNetwork(t, transport))
 		for i := range 200 {
 			joinTopic(t, n, fmt.Sprint(i))
 		}
@@ -176,7 +176,7 @@ func TestManyTopicsMakeFewDiscoveryCallsAtOnceAndCloseEndsThem(t *testing.T) {
 
 func TestLeaveFinishesADiscoveryThatItsMessagesWaitFor(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net, board := testutil.NewNetwork(t, transport), &noticeBoard{before: func(context.Context) error {
+		net, board := newNetwork(t, transport), &noticeBoard{before: func(context.Context) error {
 			time.Sleep(400 * time.Millisecond)
 			return nil
 		}}
@@ -191,7 +191,7 @@ func TestLeaveFinishesADiscoveryThatItsMessagesWaitFor(t *testing.T) {
 
 func TestRepeatedAddressDoesNotPushOutABootstrapPeersOthers(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		wanted := join(t, net.AddNode())
 		stale := peer.AddrInfo{ID: wanted.ID(), Addrs: net.AddHost().Addrs()}
 		awaitNeighbors(t, 1, join(t, net.AddNode(), via(wanted.Node), gossip.WithBootstrap(slices.Repeat([]peer.AddrInfo{stale}, 40)...)))

@@ -24,5 +24,6 @@
 //	helpers_inspect   a node's stats, streams, heap, receipts and log
 //
 // Prefer onSimnet for a new test: its time is virtual, so waiting costs nothing.
+// Start hosts with newNetwork or newSwarm, which turn libp2p's safeguards on there.
 // The soak build tag raises the counts in nosoak_test.go, and adds longer tests.
 package e2e

@@ -50,7 +50,7 @@ func publishThenExit(t *testing.T, net *testutil.Network, listener *member, tria
 
 func TestPublishThenExitLosesNothing(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		listener := join(t, net.AddNode())
 		for trial := range 4 * len(exitLoads) {
 			if sent, lost, err := publishThenExit(t, net, listener, trial); lost != 0 || err != nil {
@@ -62,7 +62,7 @@ func TestPublishThenExitLosesNothing(t *testing.T) {
 
 func TestBothSidesExitAtOnceAndLoseNothing(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		for trial := range 2 * len(exitLoads) {
 			a, b := linkedPair(t, net)
 			load := exitLoads[trial/2]
@@ -78,7 +78,7 @@ func TestBothSidesExitAtOnceAndLoseNothing(t *testing.T) {
 
 func TestNeighborThatExitsOnTheLastMessageStillConfirmsIt(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		for trial := range 2 * len(exitLoads) {
 			a, b := linkedPair(t, net)
 			load := exitLoads[trial/2]
@@ -96,7 +96,7 @@ func TestNeighborThatExitsOnTheLastMessageStillConfirmsIt(t *testing.T) {
 
 func TestMessagesOutrunNodesThatExitAlongAPath(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		for trial, load := range exitLoads {
 			path := linkedPath(t, net, 5)
 			path[0].publish(t, load.count, load.size)
@@ -110,7 +110,7 @@ func TestMessagesOutrunNodesThatExitAlongAPath(t *testing.T) {
 
 func TestNeighborsDeathDuringShutdownIsNoErrorOnceAllIsConfirmed(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport))
+		a, b := linkedPair(t, newNetwork(t, transport))
 		a.publish(t, 10, 100)
 		must(t, a.topic.Flush(soon(t)))
 		b.Kill()
@@ -122,7 +122,7 @@ func TestNeighborsDeathDuringShutdownIsNoErrorOnceAllIsConfirmed(t *testing.T) {
 
 func TestNeighbourHasEverythingAfterPublishShutdownAndHostClose(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
+		net := newNetwork(t, tr)
 		stays := join(t, net.AddNode())
 		for trial := range 20 {
 			goes := join(t, net.AddNode(), via(stays.Node))

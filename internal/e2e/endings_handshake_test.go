@@ -94,7 +94,7 @@ func streamFaults() []streamFault {
 
 func TestMisbehaviourAtAnyStageCostsOnlyThatStream(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		honest, target := linkedPair(t, net)
 		for stage, name := range streamStageNames {
 			for _, fault := range streamFaults() {
@@ -148,7 +148,7 @@ func misbehave(t *testing.T, net *testutil.Network, n *testutil.Node, stage stre
 
 func TestFrameOutOfTurnIsAViolation(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		_, target := linkedPair(t, net)
 		for stage, frames := range map[streamStage][]wire.Message{
 			peerOpened:      {wire.Goodbye{}, wire.Ack{}, wire.Request{}},
@@ -170,7 +170,7 @@ func TestFrameOutOfTurnIsAViolation(t *testing.T) {
 
 func TestPeersGoodbyeIsAnsweredWithGoodbyeAckAndHalfClose(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m := join(t, net.AddNode())
 		s := newScriptedPeer(t, net).Join(m.Info(), topicName)
 		s.Send("", wire.Goodbye{})
@@ -185,7 +185,7 @@ func TestPeersGoodbyeIsAnsweredWithGoodbyeAckAndHalfClose(t *testing.T) {
 
 func TestShutdownWaitsForThePeersAckAndThenForItsEOF(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m := join(t, net.AddNode())
 		s := bothSaidGoodbye.reach(t, newScriptedPeer(t, net), m)
 		shutdown := inBackground(func() error { return m.Shutdown(t.Context()) })
@@ -204,7 +204,7 @@ func TestShutdownWaitsForThePeersAckAndThenForItsEOF(t *testing.T) {
 
 func TestJoinWhileTheStreamIsEndingGoesOutOnTheNext(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		old := bothSaidGoodbye.reach(t, p, m)
 		other := joinTopic(t, m.Node, "other", gossip.WithBootstrap(p.Info()))
@@ -222,7 +222,7 @@ func TestJoinWhileTheStreamIsEndingGoesOutOnTheNext(t *testing.T) {
 // The peer's Goodbye only answers ours then, and says nothing of the new link.
 func TestRequestThatCrossesOurGoodbyeGetsItsLinkOnTheNextStream(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		old := nodeSaidGoodbye.reach(t, p, m)
 		expectDown(t, m, gossip.DownLeft)
@@ -245,7 +245,7 @@ func TestRequestThatCrossesOurGoodbyeGetsItsLinkOnTheNextStream(t *testing.T) {
 
 func TestPeerThatEndsEveryStreamUnansweredIsGivenUp(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net).Listen()
 		must(t, m.topic.AddPeers(p.Info()))
 		for range 3 {
@@ -261,7 +261,7 @@ func TestPeerThatEndsEveryStreamUnansweredIsGivenUp(t *testing.T) {
 
 func TestOfTwoCrossingStreamsThatOfTheLowerIDStays(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		for _, nodeIsLower := range []bool{true, false} {
 			nodeHost, peerHost := net.AddHost(), net.AddHost()
 			if (nodeHost.ID() < peerHost.ID()) != nodeIsLower {
@@ -291,7 +291,7 @@ func TestOfTwoCrossingStreamsThatOfTheLowerIDStays(t *testing.T) {
 func TestSimultaneousOpensLeaveOneStreamAndLoseNothing(t *testing.T) {
 	test := func(opts ...testutil.Option) func(*testing.T, testutil.Transport) {
 		return func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport, opts...)
+			net := newNetwork(t, transport, opts...)
 			for round := range 6 {
 				x, y := net.AddNode(), net.AddNode()
 				if round%2 == 0 { // Otherwise the dials cross too.
@@ -317,7 +317,7 @@ func TestSimultaneousOpensLeaveOneStreamAndLoseNothing(t *testing.T) {
 // Its hello may be read so late that the stream which won has come and gone.
 func TestStreamThatLostATieBreakIsNoFailure(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		loser := p.Open(m.Info())
 		loser.Greet()
@@ -332,7 +332,7 @@ func TestStreamThatLostATieBreakIsNoFailure(t *testing.T) {
 
 func TestHelloWithAnOlderCounterCannotReplaceAStream(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		delayed := p.Hello()
 		current := p.Join(m.Info(), topicName)

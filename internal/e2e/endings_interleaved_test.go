@@ -167,7 +167,7 @@ func (r *planRun) check(crashes bool) {
 }
 
 func runPlan(t *testing.T, plan []planStep) {
-	r := &planRun{t: t, nodes: testutil.NewSwarm(t, testutil.Simnet, planNodes+1).Nodes, current: make([]*planLife, planNodes+1)}
+	r := &planRun{t: t, nodes: newSwarm(t, testutil.Simnet, planNodes+1).Nodes, current: make([]*planLife, planNodes+1)}
 	r.join(planNodes)
 	crashes := false
 	for _, s := range plan {

@@ -17,7 +17,7 @@ import (
 
 func TestShutdownReportsWhatADroppedHandleLost(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
-		n := testutil.NewNetwork(t, transport).AddNode()
+		n := newNetwork(t, transport).AddNode()
 		topic, err := n.Join(topicName)
 		must(t, err)
 		must(t, topic.Publish(soon(t), []byte("to nobody")))
@@ -31,7 +31,7 @@ func TestShutdownReportsWhatADroppedHandleLost(t *testing.T) {
 
 func TestQuickLeavesAndRejoinsLoseNothing(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport))
+		a, b := linkedPair(t, newNetwork(t, transport))
 		var leaves []<-chan error
 		for round := range 40 {
 			b.publish(t, 5, 100)
@@ -71,7 +71,7 @@ func TestLeaveIsBoundedAndCountsWhatIsUnconfirmed(t *testing.T) {
 		"the context's end": {true, time.Second, time.Second},
 	} {
 		test := func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport)
+			net := newNetwork(t, transport)
 			m, silent := join(t, net.AddNode()), net.AddNode()
 			net.Link(m.ID(), silent.ID()).Freeze()
 			if c.bootstrap {
@@ -96,7 +96,7 @@ func TestLeaveIsBoundedAndCountsWhatIsUnconfirmed(t *testing.T) {
 
 func TestEvictedNeighborGetsItsQueuedDataFirst(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		hub := join(t, net.AddNode(), gossip.WithViewSizes(2, 8), gossip.WithPatience(0))
 		onlyHub := gossip.WithAdmission(func(p peer.ID) bool { return p == hub.ID() })
 		var spokes []*member
@@ -127,7 +127,7 @@ func TestEvictedNeighborGetsItsQueuedDataFirst(t *testing.T) {
 // behindFrozenLink returns two neighbours, of which the second hears nothing until the network heals.
 func behindFrozenLink(t *testing.T, transport testutil.Transport) (net *testutil.Network, a, b *member) {
 	t.Helper()
-	net = testutil.NewNetwork(t, transport)
+	net = newNetwork(t, transport)
 	a, b = linkedPair(t, net)
 	net.Link(a.ID(), b.ID()).Freeze()
 	return net, a, b

@@ -37,7 +37,7 @@ func beginShutdown(ctx context.Context, t *testing.T, m *member) <-chan error {
 
 func TestShutdownLetsItsStreamsFinishAndRefusesNewWork(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		a, b := blockedPair(t, net)
 		shutdown := beginShutdown(soon(t), t, a)
 
@@ -64,7 +64,7 @@ func TestShutdownLetsItsStreamsFinishAndRefusesNewWork(t *testing.T) {
 
 func TestShutdownTakesANewStreamToHandOverWaitingMessages(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		silent := net.AddNode()
 		a := join(t, net.AddNode(), via(silent))
 		net.Link(a.ID(), silent.ID()).Freeze()
@@ -78,7 +78,7 @@ func TestShutdownTakesANewStreamToHandOverWaitingMessages(t *testing.T) {
 
 func TestShutdownDoesNotWaitForAHelloThatNothingNeeds(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m := join(t, net.AddNode())
 		nodeOpened.reach(t, newScriptedPeer(t, net), m)
 		took := stopwatch(t, transport)
@@ -89,7 +89,7 @@ func TestShutdownDoesNotWaitForAHelloThatNothingNeeds(t *testing.T) {
 
 func TestShutdownRefusesAHelloThatComesAfterItsTopicsHaveEnded(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		n := net.AddNode()
 		latecomer := newScriptedPeer(t, net)
 		late := latecomer.Open(n.Info())
@@ -119,7 +119,7 @@ func TestShutdownRefusesAHelloThatComesAfterItsTopicsHaveEnded(t *testing.T) {
 func TestShutdownIsCutShortWhileAWriteIsBlocked(t *testing.T) {
 	for _, cutBy := range []string{"Close", "the context"} {
 		test := func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport, withoutTimeouts())
+			net := newNetwork(t, transport, withoutTimeouts())
 			a, _ := blockedPair(t, net)
 			ctx, cancel := context.WithCancel(soon(t))
 			defer cancel()
@@ -147,7 +147,7 @@ func TestShutdownIsCutShortWhileAWriteIsBlocked(t *testing.T) {
 
 func TestCloseResetsStreamsWithTheShutdownCode(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m := join(t, net.AddNode())
 		s := newScriptedPeer(t, net).Join(m.Info(), topicName)
 		m.publish(t, 1, 8)
@@ -160,7 +160,7 @@ func TestCloseResetsStreamsWithTheShutdownCode(t *testing.T) {
 
 func TestCloseWaitsHalfASecondForAStuckReceipt(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		m := join(t, testutil.NewNetwork(t, transport).AddNode())
+		m := join(t, newNetwork(t, transport).AddNode())
 		stuck := make(chan struct{})
 		defer close(stuck)
 		m.publish(t, 1, 8, gossip.WithReceipt(func(error) { <-stuck }))
@@ -172,7 +172,7 @@ func TestCloseWaitsHalfASecondForAStuckReceipt(t *testing.T) {
 
 func TestNodeCanBeEndedFromItsOwnCallbacks(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		a, b := linkedPair(t, net)
 		ended := make(chan error, 1)
 		b.publish(t, 1, 8, gossip.WithReceipt(func(error) { ended <- b.Shutdown(t.Context()) }))
@@ -192,7 +192,7 @@ func TestNodeCanBeEndedFromItsOwnCallbacks(t *testing.T) {
 
 func TestClosingTheHostEndsTheNode(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		a, _ := linkedPair(t, testutil.NewNetwork(t, transport))
+		a, _ := linkedPair(t, newNetwork(t, transport))
 		alone := joinTopic(t, a.Node, "alone")
 		alone.publish(t, 2, 8)
 		must(t, a.Host.Close())
@@ -244,7 +244,7 @@ func everyCall(ctx context.Context, m, other *member) (refused map[string]func()
 
 func TestEveryMethodReturnsDuringAndAfterClose(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		for round := range 10 {
 			a, b := linkedPair(t, net)
 			ctx := soon(t)

@@ -20,7 +20,7 @@ func TestRestartedPeerIsHeardWhileItsOldConnectionLooksAlive(t *testing.T) {
 	} {
 		test := func(t *testing.T, transport testutil.Transport) {
 			overlapWaits(t, transport)
-			net := testutil.NewNetwork(t, transport, withoutTimeouts())
+			net := newNetwork(t, transport, withoutTimeouts())
 			for trial := range 8 {
 				a, b := linkedPair(t, net)
 				if (a.ID() < b.ID()) == (trial&1 == 0) {
@@ -59,7 +59,7 @@ func TestRestartedPeerIsHeardWhileItsOldConnectionLooksAlive(t *testing.T) {
 // The old instance has shut down without answering, and the new one knows of no Request.
 func TestRequestIsAskedAgainOfAPeerThatRestartsBetweenStreams(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		for _, peerOpens := range []bool{true, false} {
 			m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 			old := nodeOpened.reach(t, p, m)
@@ -92,7 +92,7 @@ func TestRequestIsAskedAgainOfAPeerThatRestartsBetweenStreams(t *testing.T) {
 // The peer's answer waited for the next stream, and a failure on its side scrubbed it.
 func TestOpenRequestIsRepeatedOnTheNextStream(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		m, p := join(t, net.AddNode()), newScriptedPeer(t, net)
 		old := nodeOpened.reach(t, p, m)
 		old.Send("", p.Hello())
@@ -110,7 +110,7 @@ func TestOpenRequestIsRepeatedOnTheNextStream(t *testing.T) {
 func TestNewNodeOnTheSameHostWorksAtOnce(t *testing.T) {
 	for _, dialler := range []string{"the application", "the node"} {
 		test := func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport, withoutTimeouts())
+			net := newNetwork(t, transport, withoutTimeouts())
 			a, n := join(t, net.AddNode()), net.AddNode()
 			opts := []gossip.TopicOption{via(a.Node)}
 			if dialler == "the application" {
@@ -142,7 +142,7 @@ func TestNewNodeOnTheSameHostWorksAtOnce(t *testing.T) {
 
 func TestRestartedBootstrapPeerThatKnowsNobodyIsFoundAgain(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport))
+		a, b := linkedPair(t, newNetwork(t, transport))
 		a = succeed(t, a, a.Restart())
 		took := stopwatch(t, transport)
 		b.publish(t, 1, 8)

@@ -12,7 +12,7 @@ import (
 func TestNeighborThatStopsReadingHoldsUpNobodyAndGoesDownAsStalled(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
 		overlapWaits(t, transport)
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		a, b := linkedPair(t, net, gossip.WithPatience(0))
 		otherA, otherB := joinTopic(t, a.Node, "other"), joinTopic(t, b.Node, "other", via(a.Node))
 		// A timeout of its own, so that no busy machine makes an honest peer miss it.
@@ -39,7 +39,7 @@ func TestNeighborThatStopsReadingHoldsUpNobodyAndGoesDownAsStalled(t *testing.T)
 
 func TestPeerThatTalksAndNeverReadsGoesDownAsStalled(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m := join(t, net.AddNode())
 		s := newScriptedPeer(t, net).Join(m.Info(), topicName)
 		talker := inBackground(func() (err error) {
@@ -62,7 +62,7 @@ func TestPeerThatTalksAndNeverReadsGoesDownAsStalled(t *testing.T) {
 
 func TestFrozenLinkGoesDownAfterThePeerTimeoutAndLosesNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		a, b := linkedPair(t, net)
 		time.Sleep(time.Minute) // Until the join's last reports have passed.
 		net.Link(a.ID(), b.ID()).Freeze()
@@ -79,7 +79,7 @@ func TestFrozenLinkGoesDownAfterThePeerTimeoutAndLosesNothing(t *testing.T) {
 
 func TestIdleLinkIsNotCut(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport))
+		a, b := linkedPair(t, newNetwork(t, transport))
 		time.Sleep(10 * time.Minute)
 		expectBothWays(t, a, b)
 		must(t, expectEqual("ends", a.Stats().StreamsEnded, gossip.StreamEnds{}))
@@ -94,7 +94,7 @@ func TestSlowLinkThatIsMovingALargeMessageIsNotCut(t *testing.T) {
 		}
 		overlapWaits(t, transport)
 		const size = 512 << 10
-		net := testutil.NewNetwork(t, transport, testutil.WithNodeOptions(gossip.WithPeerTimeout(timeout)))
+		net := newNetwork(t, transport, testutil.WithNodeOptions(gossip.WithPeerTimeout(timeout)))
 		a, b := linkedPair(t, net)
 		net.Link(a.ID(), b.ID()).Slow(int(size / timeout.Seconds() / float64(timeouts)))
 		start := time.Now()

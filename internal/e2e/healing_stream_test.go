@@ -21,7 +21,7 @@ func TestStreamErrorScrubsTheQueueAndSettlesEachReceiptOnce(t *testing.T) {
 		"a lost connection": func(net *testutil.Network, a, b *member) { net.Link(a.ID(), b.ID()).Cut() },
 	} {
 		test := func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport, withoutTimeouts())
+			net := newNetwork(t, transport, withoutTimeouts())
 			var direct, repairable receiptCount
 			a, b := blockedPair(t, net, direct.option())
 			second := join(t, a.Node)
@@ -47,7 +47,7 @@ func TestStreamErrorScrubsTheQueueAndSettlesEachReceiptOnce(t *testing.T) {
 
 func TestNothingQueuedForAFailedStreamAppearsOnTheNext(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		m, p := join(t, net.AddNode(), gossip.WithPatience(0)), newScriptedPeer(t, net)
 		old := p.Join(m.Info(), topicName)
 		p.Listen()
@@ -71,7 +71,7 @@ func TestNothingQueuedForAFailedStreamAppearsOnTheNext(t *testing.T) {
 
 func TestErrorOnTheReadingSideAloneEndsTheStream(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, withoutTimeouts())
+		net := newNetwork(t, transport, withoutTimeouts())
 		m := join(t, net.AddNode())
 		s := newScriptedPeer(t, net).Join(m.Info(), topicName)
 		var receipts receiptCount
@@ -113,7 +113,7 @@ func breaksOn(transport testutil.Transport) int {
 
 func TestResetsOfTheStreamLoseNothing(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, transport))
+		a, b := linkedPair(t, newNetwork(t, transport))
 		survive(t, a, b, breaksOn(transport), func(round int) {
 			if round%3 != 1 {
 				a.ResetPeer(b.ID())
@@ -130,7 +130,7 @@ func TestResetsOfTheStreamLoseNothing(t *testing.T) {
 
 func TestCutsOfTheConnectionLoseNothing(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		a, b := linkedPair(t, net)
 		link := net.Link(a.ID(), b.ID())
 		survive(t, a, b, breaksOn(transport), func(int) {
@@ -150,7 +150,7 @@ func TestPeerThatResetsEveryStreamIsRetriedWithBackOff(t *testing.T) {
 	} {
 		test := func(t *testing.T, transport testutil.Transport) {
 			overlapWaits(t, transport)
-			net := testutil.NewNetwork(t, transport)
+			net := newNetwork(t, transport)
 			p := newScriptedPeer(t, net).Listen()
 			join(t, net.AddNode(), gossip.WithBootstrap(p.Info()))
 			// A busy machine can only lower the count, so real time has no lower bound.

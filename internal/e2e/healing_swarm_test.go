@@ -17,7 +17,7 @@ import (
 // settledSwarm returns members on links of 10 to 50 ms that have had time to meet.
 func settledSwarm(t *testing.T, size int, opts ...gossip.TopicOption) (*testutil.Network, []*member) {
 	t.Helper()
-	swarm := testutil.NewSwarm(t, testutil.Simnet, size, testutil.WithLatency(10*time.Millisecond, 50*time.Millisecond))
+	swarm := newSwarm(t, testutil.Simnet, size, testutil.WithLatency(10*time.Millisecond, 50*time.Millisecond))
 	members := joinAll(t, swarm.Nodes, opts...)
 	time.Sleep(20 * time.Second)
 	return swarm.Network, members
@@ -130,7 +130,7 @@ func TestLateBootstrapPeerIsLinkedWithinThreeSecondsAndGetsWhatWaited(t *testing
 	} {
 		t.Run(name, func(t *testing.T) {
 			onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-				net := testutil.NewNetwork(t, tr)
+				net := newNetwork(t, tr)
 				contact := net.AddNode()
 				bootstrap := via(contact)
 				if name == "down" {
@@ -149,7 +149,7 @@ func TestLateBootstrapPeerIsLinkedWithinThreeSecondsAndGetsWhatWaited(t *testing
 
 func TestHostsDialBackoffDoesNotDelayABootstrapPeer(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
+		net := newNetwork(t, tr)
 		contact, n := net.AddNode(), net.AddNode()
 		info := contact.Info()
 		contact.Kill()

@@ -88,7 +88,7 @@ func patientNetwork(t *testing.T, transport testutil.Transport, opts ...testutil
 	if transport != testutil.Simnet {
 		opts = append(opts, withoutTimeouts())
 	}
-	return testutil.NewNetwork(t, transport, opts...)
+	return newNetwork(t, transport, opts...)
 }
 
 // within returns a context that ends after d, or with the test.

@@ -26,7 +26,7 @@ func sendGarbage(t *testing.T, net *testutil.Network, n *testutil.Node) {
 func TestNormalRunningLogsNothingAboveDebug(t *testing.T) {
 	log := openJournal(t, logging.LevelInfo)
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, transport, 6).Nodes, gossip.WithViewSizes(4, 8))
+		members := joinAll(t, newSwarm(t, transport, 6).Nodes, gossip.WithViewSizes(4, 8))
 		time.Sleep(time.Minute)
 		stillTalk(t, members[1], members[2])
 		must(t, members[1].topic.Leave(soon(t)))
@@ -43,7 +43,7 @@ func TestNormalRunningLogsNothingAboveDebug(t *testing.T) {
 func TestPeersCannotFloodTheLog(t *testing.T) {
 	log := openJournal(t, logging.LevelDebug)
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport, testutil.WithLatency(time.Millisecond, time.Millisecond))
+		net := newNetwork(t, transport, testutil.WithLatency(time.Millisecond, time.Millisecond))
 		n := net.AddNode()
 		began := time.Now()
 		for range 30 {
@@ -68,7 +68,7 @@ func TestPeersCannotFloodTheLog(t *testing.T) {
 func TestLinesBelowTheLevelDoNotDisplaceAWarning(t *testing.T) {
 	log := openJournal(t, logging.LevelWarn)
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		n := net.AddNode()
 		for range 3 {
 			mute := newScriptedPeer(t, net)
@@ -87,7 +87,7 @@ func TestLogQuotesWhatAPeerSent(t *testing.T) {
 	log := openJournal(t, logging.LevelDebug)
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		const name = "news\nERROR \x1b[2Jforged line"
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m, p := joinTopic(t, net.AddNode(), name), newScriptedPeer(t, net)
 		s := p.Join(m.Info(), name)
 		s.Send(name, wire.Data{Batch: p.Batch("another topic", 1, nil)})
@@ -101,7 +101,7 @@ func TestLogObeysTheEnvironment(t *testing.T) {
 	const isChild = "GOSSIP_TEST_LOG_CHILD"
 	if os.Getenv(isChild) != "" {
 		onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-			net := testutil.NewNetwork(t, transport)
+			net := newNetwork(t, transport)
 			sendGarbage(t, net, net.AddNode())
 		})
 		return

@@ -9,7 +9,7 @@ import (
 
 func TestEachReceiverGetsAboutOneCopyWhenAllPublish(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, tr, 16, testutil.WithLatency(10*time.Millisecond, 50*time.Millisecond)).Nodes)
+		members := joinAll(t, newSwarm(t, tr, 16, testutil.WithLatency(10*time.Millisecond, 50*time.Millisecond)).Nodes)
 		time.Sleep(10 * time.Second)
 		for range 20 {
 			for _, m := range members {

@@ -19,7 +19,7 @@ func TestNewNamesWhatIsWrongWithItsArguments(t *testing.T) {
 		_, err := gossip.New(nil)
 		expectErrorText(t, err, "host is nil")
 
-		h := testutil.NewNetwork(t, tr).AddHost()
+		h := newNetwork(t, tr).AddHost()
 		for cause, opt := range map[string]gossip.Option{
 			"WithProtocolID":     gossip.WithProtocolID(""),
 			"WithMaxMessageSize": gossip.WithMaxMessageSize(0),
@@ -41,7 +41,7 @@ func TestNewNamesWhatIsWrongWithItsArguments(t *testing.T) {
 
 func TestJoinNamesWhatIsWrongWithItsArguments(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		n := testutil.NewNetwork(t, tr).AddNode()
+		n := newNetwork(t, tr).AddNode()
 		_, err := n.Join("")
 		expectErrorText(t, err, "name is empty")
 		_, err = n.Join(strings.Repeat("x", 256))
@@ -76,7 +76,7 @@ func TestJoinNamesWhatIsWrongWithItsArguments(t *testing.T) {
 
 func TestLongestTopicNameWorksAndOurOwnIDAsBootstrapIsIgnored(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		nodes := testutil.NewSwarm(t, tr, 2).Nodes
+		nodes := newSwarm(t, tr, 2).Nodes
 		name := strings.Repeat("\xff", 255)
 		a := joinTopic(t, nodes[0], name, via(nodes[0]))
 		b := joinTopic(t, nodes[1], name, via(nodes[1]))
@@ -117,7 +117,7 @@ func TestOptionsAtTheirExtremesWork(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-				a, b := linkedPair(t, testutil.NewNetwork(t, transport, testutil.WithNodeOptions(c.node...)), c.topic...)
+				a, b := linkedPair(t, newNetwork(t, transport, testutil.WithNodeOptions(c.node...)), c.topic...)
 				for range 3 {
 					a.publish(t, 1, 8)
 					b.expectAll(t, a)
@@ -130,7 +130,7 @@ func TestOptionsAtTheirExtremesWork(t *testing.T) {
 
 func TestPeerIDCastFromTextIsRefusedWithTheRemedy(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		m := join(t, testutil.NewNetwork(t, transport).AddNode())
+		m := join(t, newNetwork(t, transport).AddNode())
 		cast := peer.AddrInfo{ID: peer.ID(m.ID().String())}
 		_, err := m.Join("sport", gossip.WithBootstrap(cast))
 		expectErrorText(t, err, "peer.Decode")
@@ -141,7 +141,7 @@ func TestPeerIDCastFromTextIsRefusedWithTheRemedy(t *testing.T) {
 func TestTwoProtocolIDsOnOneHostAreIndependentNodes(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		const private protocol.ID = "/private/1"
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		a, b := linkedPair(t, net)
 		privateA := join(t, a.Host.Mount(gossip.WithProtocolID(private)))
 		privateB := join(t, b.Host.Mount(gossip.WithProtocolID(private)), via(a.Node))
@@ -164,7 +164,7 @@ func TestTwoProtocolIDsOnOneHostAreIndependentNodes(t *testing.T) {
 
 func TestViewSizeBoundsTheNeighborsAndEveryoneStillHears(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, transport, 10).Nodes, gossip.WithViewSizes(4, 6))
+		members := joinAll(t, newSwarm(t, transport, 10).Nodes, gossip.WithViewSizes(4, 6))
 		time.Sleep(30 * time.Second)
 		members[3].publish(t, 5, 1000)
 		for _, m := range members {

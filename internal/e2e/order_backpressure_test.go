@@ -26,7 +26,7 @@ const (
 // full, so nobody is evicted: a history this small would not outlast a change of parent.
 func pacedSwarm(t *testing.T, tr testutil.Transport, size int, patience time.Duration) (members []*member) {
 	t.Helper()
-	nodes := testutil.NewSwarm(t, tr, size, testutil.WithNodeOptions(gossip.WithMaxMessageSize(2048))).Nodes
+	nodes := newSwarm(t, tr, size, testutil.WithNodeOptions(gossip.WithMaxMessageSize(2048))).Nodes
 	near := make([][]peer.ID, size)
 	for i, n := range nodes {
 		opts := []gossip.TopicOption{gossip.WithHistory(time.Hour, smallHistory), gossip.WithPatience(patience)}

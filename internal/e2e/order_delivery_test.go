@@ -16,7 +16,7 @@ import (
 
 func TestMessagePublishedRightAfterJoinArrives(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		nodes := testutil.NewSwarm(t, tr, 2).Nodes
+		nodes := newSwarm(t, tr, 2).Nodes
 		a := join(t, nodes[0])
 		before := time.Now()
 		b := join(t, nodes[1], via(nodes[0]))
@@ -38,7 +38,7 @@ func TestConnectedHostsFindEachOtherInAnyOrder(t *testing.T) {
 	for _, order := range orders {
 		t.Run(order, func(t *testing.T) {
 			over(t, func(t *testing.T, tr testutil.Transport) {
-				net := testutil.NewNetwork(t, tr)
+				net := newNetwork(t, tr)
 				hosts := [2]*testutil.Host{net.AddHost(), net.AddHost()}
 				var nodes [2]*testutil.Node
 				var members [2]*member
@@ -66,7 +66,7 @@ func TestConnectedHostsFindEachOtherInAnyOrder(t *testing.T) {
 
 func TestThirtyNodesJoiningAtOnceAllGetEverythingOnceAndInOrder(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, tr, 30).Nodes)
+		members := joinAll(t, newSwarm(t, tr, 30).Nodes)
 		var publishing errgroup.Group
 		ctx := soon(t)
 		for _, m := range members {
@@ -81,7 +81,7 @@ func TestThirtyNodesJoiningAtOnceAllGetEverythingOnceAndInOrder(t *testing.T) {
 
 func TestEqualEmptyAndLargestPayloadsArriveAndOneByteMoreIsRefused(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a, b := linkedPair(t, newNetwork(t, tr))
 		largest := bytes.Repeat([]byte{0xa5}, gossip.DefaultMaxMessageSize)
 		payloads := [][]byte{[]byte("same"), []byte("same"), nil, {}, largest}
 		for _, payload := range payloads {
@@ -101,7 +101,7 @@ func TestEqualEmptyAndLargestPayloadsArriveAndOneByteMoreIsRefused(t *testing.T)
 
 func TestPublishCopiesItsPayload(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a, b := linkedPair(t, newNetwork(t, tr))
 		payload := []byte("kept")
 		must(t, a.topic.Publish(soon(t), payload))
 		copy(payload, "lost")
@@ -113,7 +113,7 @@ func TestPublishCopiesItsPayload(t *testing.T) {
 
 func TestTopicsShareOneStreamAndKeepTheirMessagesApart(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		nodes := testutil.NewSwarm(t, tr, 2).Nodes
+		nodes := newSwarm(t, tr, 2).Nodes
 		var pairs [][2]*member
 		for i := range 20 {
 			name := fmt.Sprint("topic ", i)
@@ -136,7 +136,7 @@ func TestTopicsShareOneStreamAndKeepTheirMessagesApart(t *testing.T) {
 
 func TestJoinerStartsAtJoinUnlessItAsksForAReplay(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
+		net := newNetwork(t, tr)
 		a, b := linkedPair(t, net)
 		a.publish(t, 2, 8)
 		time.Sleep(time.Minute)
@@ -164,7 +164,7 @@ func TestJoinerStartsAtJoinUnlessItAsksForAReplay(t *testing.T) {
 
 func TestLonelyMessagesWaitForTheFirstNeighbourOrAreReported(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
+		net := newNetwork(t, tr)
 		a := join(t, net.AddNode(), gossip.WithHistory(time.Minute, 1<<20))
 		a.publish(t, 3, 8)
 		time.Sleep(40 * time.Second)
@@ -184,7 +184,7 @@ func TestLonelyMessagesWaitForTheFirstNeighbourOrAreReported(t *testing.T) {
 
 func TestToNeighborsGoesOneHopAndNeedsANeighbour(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
+		net := newNetwork(t, tr)
 		hub := join(t, net.AddNode())
 		if err := hub.topic.Publish(soon(t), nil, gossip.ToNeighbors()); !errors.Is(err, gossip.ErrUndelivered) {
 			t.Fatalf("with no neighbour: %v", err)
@@ -207,7 +207,7 @@ func TestToNeighborsGoesOneHopAndNeedsANeighbour(t *testing.T) {
 
 func TestConcurrentPublishersOnOneHandleEachKeepTheirOrder(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a, b := linkedPair(t, newNetwork(t, tr))
 		const writers, each = 4, 250
 		ctx := soon(t)
 		var wg sync.WaitGroup

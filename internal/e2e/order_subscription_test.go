@@ -16,7 +16,7 @@ import (
 
 func TestFirstSubscriptionStartsAtJoinAndLaterOnesAtSubscribe(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
+		net := newNetwork(t, tr)
 		a := join(t, net.AddNode())
 		topic, err := net.AddNode().Join(topicName, via(a.Node))
 		must(t, err)
@@ -42,7 +42,7 @@ func TestFirstSubscriptionStartsAtJoinAndLaterOnesAtSubscribe(t *testing.T) {
 
 func TestLateFirstSubscriptionIsToldWhatHasAgedOut(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		a := join(t, testutil.NewNetwork(t, tr).AddNode(), gossip.WithHistory(time.Minute, 1<<20))
+		a := join(t, newNetwork(t, tr).AddNode(), gossip.WithHistory(time.Minute, 1<<20))
 		late, err := a.Join(topicName)
 		must(t, err)
 		a.publish(t, 2, 8)
@@ -60,7 +60,7 @@ func TestLateFirstSubscriptionIsToldWhatHasAgedOut(t *testing.T) {
 
 func TestAppendingToAPayloadSparesTheRestOfItsBatch(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a, b := linkedPair(t, newNetwork(t, tr))
 		a.publish(t, 100, 8)
 		for seq := 1; seq <= 100; seq++ {
 			got := next[*gossip.Message](t, b).Data
@@ -74,7 +74,7 @@ func TestAppendingToAPayloadSparesTheRestOfItsBatch(t *testing.T) {
 
 func TestCancelledNextConsumesNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		a := join(t, testutil.NewNetwork(t, tr).AddNode())
+		a := join(t, newNetwork(t, tr).AddNode())
 		if _, err := a.sub.Next(within(t, time.Second)); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("with nothing to read: %v", err)
 		}
@@ -95,7 +95,7 @@ func TestCancelledNextConsumesNothing(t *testing.T) {
 
 func TestEndedSubscriptionYieldsWhatItHoldsButAClosedOneDoesNot(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a, b := linkedPair(t, newNetwork(t, tr))
 		a.publish(t, 3, 8)
 		must(t, a.topic.Flush(soon(t)))
 		must(t, b.topic.Leave(soon(t)))
@@ -116,7 +116,7 @@ func TestEndedSubscriptionYieldsWhatItHoldsButAClosedOneDoesNot(t *testing.T) {
 
 func TestReadersThatShareASubscriptionGetEachMessageOnce(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a, b := linkedPair(t, newNetwork(t, tr))
 		ctx := soon(t)
 		var seqs [4][]uint64
 		var wg sync.WaitGroup
@@ -144,7 +144,7 @@ func TestReadersThatShareASubscriptionGetEachMessageOnce(t *testing.T) {
 
 func TestUnreadMessagesOutlastTheHistorysAge(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
-		a, b := linkedPair(t, testutil.NewNetwork(t, tr))
+		a, b := linkedPair(t, newNetwork(t, tr))
 		a.publish(t, 10, 1024)
 		time.Sleep(time.Hour)
 		b.expectAll(t, a)
@@ -156,7 +156,7 @@ func TestUnreadMessagesOutlastTheHistorysAge(t *testing.T) {
 
 func TestDroppedSubscriptionStopsHoldingMessages(t *testing.T) {
 	over(t, func(t *testing.T, tr testutil.Transport) {
-		n := testutil.NewNetwork(t, tr).AddNode()
+		n := newNetwork(t, tr).AddNode()
 		topic, err := n.Join(topicName, gossip.WithHistory(time.Millisecond, 1<<20))
 		must(t, err)
 		_, err = topic.Subscribe()

@@ -17,7 +17,7 @@ import (
 
 func TestEveryKeyTypeSignsMessagesThatCrossARelay(t *testing.T) {
 	onLoopback(t, func(t *testing.T, tr testutil.Transport) {
-		net := testutil.NewNetwork(t, tr)
+		net := newNetwork(t, tr)
 		hub := join(t, net.AddNode())
 		var members []*member
 		for _, keyType := range crypto.KeyTypes {
@@ -34,7 +34,7 @@ func TestEveryKeyTypeSignsMessagesThatCrossARelay(t *testing.T) {
 
 func TestForgedBatchWithTheVictimsNextSeqDoesNotSuppressTheRealOne(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		victim, reader := linkedPair(t, net)
 		source := sourceOf(t, victim, reader)
 		for _, forge := range []func(*batch.Batch) wire.Message{
@@ -63,7 +63,7 @@ func TestForgedBatchWithTheVictimsNextSeqDoesNotSuppressTheRealOne(t *testing.T)
 
 func TestPeerRecordSignedBySomeoneElseIsDropped(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		victim, bystander, p := join(t, net.AddNode()), newScriptedPeer(t, net), newScriptedPeer(t, net)
 		// The addresses are true, so a node that believed the record would connect.
 		forged, err := wire.SealRecord(p.Host.Peerstore().PrivKey(p.Host.ID()), peer.AddrInfo{ID: bystander.Host.ID(), Addrs: bystander.Host.Addrs()})

@@ -19,7 +19,7 @@ const (
 
 func TestSoakPublishThenExit(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		listener := join(t, net.AddNode())
 		var sent, lost, failed int
 		for trial := range exitTrials {
@@ -38,7 +38,7 @@ func TestSoakPublishThenExit(t *testing.T) {
 // of 4 MiB a second to 19 hosts, so it is not among the ordinary tests.
 func TestSoakFullSpeedPublisherLosesNothingWithDefaultOptions(t *testing.T) {
 	over(t, func(t *testing.T, tr testutil.Transport) {
-		members := joinAll(t, testutil.NewSwarm(t, tr, 20).Nodes)
+		members := joinAll(t, newSwarm(t, tr, 20).Nodes)
 		awaitNeighbors(t, 4, members...)
 		const fourHistories = 4 * 64 << 10
 		flood(t, members, fourHistories, busyFor(20*time.Microsecond))

@@ -12,7 +12,7 @@ import (
 
 func TestStatsCountEveryMessageByItsFate(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m := join(t, net.AddNode(), gossip.WithValidator(refuseSpam), gossip.WithHistory(time.Minute, 1<<20))
 		idle := joinTopic(t, m.Node, "idle")
 		r := rogueNeighbor(t, newScriptedPeer(t, net), m.Node)
@@ -52,7 +52,7 @@ func TestStatsCountEveryMessageByItsFate(t *testing.T) {
 
 func TestStatsCountEndedStreamsByCause(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		m := join(t, net.AddNode())
 		var want gossip.StreamEnds
 		expectOneMore := func(count *uint64, wait time.Duration) {

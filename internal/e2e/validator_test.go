@@ -28,7 +28,7 @@ func refuseSpam(_ context.Context, m *gossip.Message) error {
 
 func TestRejectedMessageIsNeitherDeliveredNorRelayedAndItsBatchPasses(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		judge := join(t, net.AddNode(), gossip.WithValidator(refuseSpam))
 		leaf := join(t, net.AddNode(), via(judge.Node), only(judge.ID()))
 		awaitNeighbors(t, 1, leaf)
@@ -57,7 +57,7 @@ func TestRejectedMessageIsNeitherDeliveredNorRelayedAndItsBatchPasses(t *testing
 
 func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWithAnotherNeighbor(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		swarm := testutil.NewSwarm(t, transport, 4)
+		swarm := newSwarm(t, transport, 4)
 		source, censor, honest, sink := swarm.Nodes[0], swarm.Nodes[1], swarm.Nodes[2], swarm.Nodes[3]
 		relays, ends := only(censor.ID(), honest.ID()), only(source.ID(), sink.ID())
 		publisher, reader := join(t, source, relays), join(t, sink, relays)
@@ -83,7 +83,7 @@ func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWithAnotherNeighbor(t *te
 // On a ring of seven, the reader's other neighbour hears the scout from the reader, and waits for it.
 func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWhoseOtherNeighborIsItsChild(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		nodes := testutil.NewSwarm(t, transport, 7).Nodes
+		nodes := newSwarm(t, transport, 7).Nodes
 		var ring []*member
 		for i, n := range nodes {
 			before, after := nodes[(i+6)%7], nodes[(i+1)%7]
@@ -110,7 +110,7 @@ func TestRelayThatStripsPayloadsCannotKeepThemFromANodeWhoseOtherNeighborIsItsCh
 
 func TestSlowValidatorStallsNoOtherTopicAndLosesNothing(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		a, b := linkedPair(t, net)
 		verdicts := make(chan struct{})
 		// The small history leaves room for only a part of what waits.
@@ -137,7 +137,7 @@ func TestSlowValidatorStallsNoOtherTopicAndLosesNothing(t *testing.T) {
 
 func TestValidatorSeesEachMessageOnceInOrderAndPublishersConcurrently(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		swarm := testutil.NewSwarm(t, transport, 4)
+		swarm := newSwarm(t, transport, 4)
 		var mu sync.Mutex
 		seen, inside, most := map[peer.ID]uint64{}, map[peer.ID]bool{}, 0
 		judge := join(t, swarm.Nodes[0], gossip.WithValidator(func(_ context.Context, m *gossip.Message) error {
@@ -174,7 +174,7 @@ func TestValidatorSeesEachMessageOnceInOrderAndPublishersConcurrently(t *testing
 func TestValidatorCallsAreBoundedAndTheOtherPublishersGetTheirTurn(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
 		const publishers = 100
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		stuck, free := context.WithCancel(t.Context())
 		defer free()
 		var calls atomic.Int32
@@ -199,7 +199,7 @@ func TestValidatorCallsAreBoundedAndTheOtherPublishersGetTheirTurn(t *testing.T)
 
 func TestPublishIsToldOfItsOwnValidatorAtOnceAndOfTheNeighborsByFlush(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		strict := join(t, net.AddNode(), gossip.WithValidator(refuseSpam))
 		lax := join(t, net.AddNode(), via(strict.Node))
 		awaitNeighbors(t, 1, strict, lax)
@@ -224,7 +224,7 @@ func TestPublishIsToldOfItsOwnValidatorAtOnceAndOfTheNeighborsByFlush(t *testing
 
 func TestValidatorsContextEndsWithTheTopic(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		entered, freed := make(chan struct{}), make(chan struct{})
 		judge := join(t, net.AddNode(), gossip.WithValidator(func(ctx context.Context, _ *gossip.Message) error {
 			close(entered) // A second call would panic.
@@ -269,7 +269,7 @@ func TestNodeWithASmallerSizeLimitMissesOnlyTheLargeMessage(t *testing.T) {
 
 func TestSizeLimitHoldsAgainstASenderThatIgnoresIt(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		net := testutil.NewNetwork(t, transport)
+		net := newNetwork(t, transport)
 		small := join(t, net.AddNode(testutil.WithNodeOptions(gossip.WithMaxMessageSize(1000))))
 		author := rogueNeighbor(t, newScriptedPeer(t, net), small.Node)
 		author.say(wire.Data{Batch: author.Batch(topicName, 1, nil, make([]byte, 1001), make([]byte, 1000))})
