@@ -109,6 +109,29 @@ func TestMemoryLimitHoldsForTheRealHeapWhateverTheTraffic(t *testing.T) {
 	}
 }
 
+// Bookkeeping is nearly all that these cost.
+func TestMemoryLimitHoldsForTheRealHeapWithBatchesOfOneTinyMessage(t *testing.T) {
+	over(t, func(t *testing.T, transport testutil.Transport) {
+		const limit = 3 << 20
+		net := patientNetwork(t, transport)
+		reader := join(t, net.AddHost().Mount(gossip.WithMemoryLimit(limit)))
+		r := rogueNeighbor(t, newScriptedPeer(t, net), reader.Node)
+		heap, most := reachableHeap(), int64(0)
+		for seq := uint64(1); seq <= 8000; {
+			for range 1000 {
+				must(t, r.write(topicName, wire.Data{Batch: r.Batch(topicName, seq, []byte{1})}))
+				seq++
+			}
+			r.say()
+			r.forget()
+			most = max(most, reachableHeap()-heap)
+		}
+		if t.Logf("the heap has grown by up to %d KiB", most>>10); most > limit {
+			t.Errorf("the limit is %d KiB", limit>>10)
+		}
+	}, testutil.TCP)
+}
+
 func TestMemoryLimitHoldsAgainstBatchesThatWaitInManyTopics(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		const limit = 16 << 20

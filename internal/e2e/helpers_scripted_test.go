@@ -147,6 +147,13 @@ func (r *rogue) say(messages ...wire.Message) {
 	awaitSent(r, func(d wire.Disconnect) bool { return d.Link == link })
 }
 
+// forget drops what r has been sent, so that the heap is the node's.
+func (r *rogue) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inbox = nil
+}
+
 // sentTo returns the messages of one type that the node has sent r.
 func sentTo[M wire.Message](r *rogue) (found []M) {
 	r.mu.Lock()

@@ -56,6 +56,7 @@ func (u *upstream) awaitsEarlierEpoch(s *source) bool {
 	}
 	return slices.ContainsFunc(u.pending[s.id.Publisher], earlier) ||
 		u.now < since+u.cfg.Timeout && slices.ContainsFunc(u.notices.suspects, func(n *notice) bool {
-			return n.Source.Publisher == s.id.Publisher && n.Source != s.id && u.suspects(n)
+			other := u.sources.byID[n.Source] // Once it has a header, that says which came first.
+			return n.Source.Publisher == s.id.Publisher && n.Source != s.id && u.suspects(n) && (other == nil || other.top == nil)
 		})
 }

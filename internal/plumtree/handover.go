@@ -46,7 +46,9 @@ func (t *Tree) Offered(p peer.ID) (offers []Position) {
 
 // Delivered returns how far our readers have been told of a source.
 func (t *Tree) Delivered(id batch.Source) uint64 {
-	if s := t.sources.byID[id]; s != nil {
+	if s := t.sources.byID[id]; s != nil && s.phase != started && s.placed() {
+		return s.received // They are owed nothing before our share.
+	} else if s != nil {
 		return s.told()
 	}
 	return t.sources.bookmarks.find(id).reached

@@ -131,8 +131,8 @@ func (u *upstream) onNotice(l *link, m wire.Notice) {
 // member that was there by then can tell what we miss.
 func (t *Tree) CutOff(p peer.ID) {
 	l, n := t.links.find(p), t.up.notices.outage
-	if l != nil && l.phase == open && (n == nil || !t.up.suspects(n)) {
-		t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: l.heardAt, at: never, suspect: true}
+	if l != nil && (n == nil || !t.up.suspects(n)) {
+		t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: max(l.heardAt, l.upAt), at: never, suspect: true}
 	}
 }
 

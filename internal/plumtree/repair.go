@@ -43,7 +43,8 @@ func (u *upstream) onHave(l *link, m wire.Have) {
 	}
 	// A publisher owes a new neighbour what is unconfirmed, whenever others say that it was
 	// published, and waits for our word. So it is asked where it thinks that our share begins.
-	if l.peer == s.id.Publisher && s.phase == verified && e.supply == lazy && m.Low <= m.Watermark && m.Watermark <= s.received {
+	// A leaver waits likewise, and may date a message on the other side of our join.
+	if (l.peer == s.id.Publisher || l.intent == leaving) && s.phase == verified && e.supply == lazy && m.Low <= m.Watermark && m.Watermark <= s.received {
 		e.supply = eager
 		u.env.Send(l.peer, wire.Graft{Source: s.id})
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
 
+// itemCost is a batch's place in a subscription, with the spare room of a queue that doubles.
+const itemCost = 192
+
 // readers is a topic's open subscriptions.
 type readers struct {
 	*step
@@ -90,7 +93,7 @@ func (r *readers) furthestBehind(keep int) (found *Subscription) {
 // eventBytes returns what the subscriptions hold besides batches, which the history counts.
 func (r *readers) eventBytes() (bytes int) {
 	for _, s := range r.subs {
-		bytes += s.events * eventCost
+		bytes += s.events*eventCost + (s.items.Len()-s.events)*itemCost
 	}
 	return bytes
 }
