@@ -25,5 +25,6 @@
 //
 // Prefer onSimnet for a new test: its time is virtual, so waiting costs nothing.
 // Start hosts with newNetwork or newSwarm, which turn libp2p's safeguards on there.
-// The soak build tag raises the counts in nosoak_test.go, and adds longer tests.
+// The soak build tag raises the counts in nosoak_test.go, and adds longer tests. That in
+// soak_account keeps an account outside the nodes, for as long as the flag -account says.
 package e2e

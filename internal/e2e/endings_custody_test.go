@@ -31,7 +31,7 @@ func TestCrowdThatPublishesThroughOneMemberAndExitsLosesNothing(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		net := patientNetwork(t, transport)
 		listener := join(t, net.AddNode())
-		for _, size := range append(slices.Repeat([]int{30}, smallCrowds), 100) {
+		for _, size := range append(slices.Repeat([]int{30}, smallCrowds), largestCrowd) {
 			var crowd []*member
 			for range size {
 				crowd = append(crowd, &member{Node: net.AddNode()})
@@ -118,12 +118,12 @@ func TestLeaversConfirmationCountsOnlyOnceAMemberThatStaysHasTheMessage(t *testi
 				left := inBackground(func() error { return exitBy(soon(t), leaver, true) })
 				synctest.Wait()
 				publisher.publish(t, 1, 8)
-				err := exitBy(soon(t), publisher, true)
+				err, leaversErr := exitBy(soon(t), publisher, true), <-left
 				if heals {
-					must(t, errors.Join(err, <-left))
+					must(t, errors.Join(err, leaversErr))
 					stays.expectAll(t, leaver, publisher)
-				} else if <-left; undelivered(err) != 1 {
-					t.Errorf("the publisher's exit returned %v, though its message has vanished", err)
+				} else if undelivered(err) != 1 || undelivered(leaversErr) != 1 {
+					t.Errorf("the exits returned %v and %v, though both messages have vanished", err, leaversErr)
 				}
 			})
 		})

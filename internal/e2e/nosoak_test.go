@@ -7,5 +7,5 @@ const (
 	churnVisitors  = 24
 	randomPlans    = 20
 	realTimeBreaks = 6
-	smallCrowds    = 2
+	smallCrowds    = 1
 )
