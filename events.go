@@ -218,4 +218,8 @@ type TopicStats struct {
 
 	// Uncertain counts the gaps with [GapUncertain], since their messages cannot be counted.
 	Uncertain uint64
+
+	// Clients is how many of the Neighbors are clients or only publish: see [WithMaxClients].
+	// Servers is how many have this node as theirs. It is 0 once the node is known to be dialable.
+	Clients, Servers int
 }

@@ -19,6 +19,7 @@ const DefaultMaxMessageSize = 1 << 20
 
 const (
 	largestMessageSize = 1 << 30
+	mostClients        = 4096
 	largestActiveView  = 256
 	largestPassiveView = 4096
 )
@@ -127,12 +128,14 @@ func WithDiscovery(d discovery.Discovery) Option {
 }
 
 // A TopicOption configures a [Node.Join]. While the node is in the topic
-// already, only [WithBootstrap] and [WithReplay] are allowed.
+// already, only [WithBootstrap] and [WithReplay] are allowed, and [WithPublishOnly]
+// must be as in the first Join.
 type TopicOption func(*topicConfig) error
 
 type topicConfig struct {
-	bootstrap []peer.AddrInfo
-	replay    time.Duration
+	bootstrap   []peer.AddrInfo
+	replay      time.Duration
+	publishOnly bool
 
 	topicWide       string // the name of the last option that set one of the following
 	validator       func(context.Context, *Message) error
@@ -142,15 +145,19 @@ type topicConfig struct {
 	patience        time.Duration
 	active, passive int
 	confirmations   int
+	clients         int
 }
 
 func newTopicConfig(opts []TopicOption, maxMessageSize int) (topicConfig, error) {
-	c := topicConfig{historyAge: 2 * time.Minute, historyBytes: max(64<<20, maxMessageSize), patience: 2 * time.Second, active: 8, passive: 48, confirmations: 1}
+	c := topicConfig{historyAge: 2 * time.Minute, historyBytes: max(64<<20, maxMessageSize), patience: 2 * time.Second, active: 8, passive: 48, confirmations: 1, clients: 256}
 	if err := apply(&c, opts); err != nil {
 		return c, err
 	}
 	if c.confirmations > c.active {
 		return c, fmt.Errorf("WithConfirmations is %d, more than the %d neighbours that the view holds: see WithViewSizes", c.confirmations, c.active)
+	}
+	if c.publishOnly && c.replay > 0 {
+		return c, errors.New("WithReplay asks for others' messages, which WithPublishOnly rules out")
 	}
 	if c.historyBytes < maxMessageSize {
 		return c, fmt.Errorf("WithHistory is %d bytes, less than one message: WithMaxMessageSize is %d", c.historyBytes, maxMessageSize)
@@ -280,6 +287,30 @@ func WithConfirmations(n int) TopicOption {
 			return fmt.Errorf("WithConfirmations: %d is not positive", n)
 		}
 		c.topicWide, c.confirmations = "WithConfirmations", n
+		return nil
+	}
+}
+
+// WithMaxClients sets how many clients the node serves in the topic, beside its active
+// view: 256 by default, and at most 4096. A client is a member that is not known to be
+// dialable, which every node is for a moment, or one that only publishes. Beyond the
+// bound they are told so, and try other members.
+func WithMaxClients(n int) TopicOption {
+	return func(c *topicConfig) error {
+		if n < 1 || n > mostClients {
+			return fmt.Errorf("WithMaxClients: %d, want 1 to %d", n, mostClients)
+		}
+		c.topicWide, c.clients = "WithMaxClients", n
+		return nil
+	}
+}
+
+// WithPublishOnly joins the topic to write to it. The node takes no slot of any active view,
+// is sent no payloads, and relays and confirms nothing. Its subscriptions yield only its
+// own messages and its neighbours' comings and goings.
+func WithPublishOnly() TopicOption {
+	return func(c *topicConfig) error {
+		c.publishOnly = true
 		return nil
 	}
 }

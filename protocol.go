@@ -166,6 +166,12 @@ type internals struct{ *Node }
 
 func (n internals) HostClosed() { n.stop() }
 
+func (n internals) DialableChanged() {
+	for _, t := range n.allTopics() {
+		t.Step(t.Core().Tick)
+	}
+}
+
 func (n internals) Identified(p peer.ID) {
 	n.preferDirect(p)
 	n.suggest(p)
@@ -329,7 +335,8 @@ func (n *Node) Stats() Stats {
 			s := core.Stats()
 			stats.Duplicates += s.Duplicates
 			stats.PerTopic[t.Name()] = TopicStats{
-				Neighbors: core.Degree(), Published: s.Published, Delivered: s.Delivered, Copies: s.Copies, Repairs: s.Repairs,
+				Neighbors: core.Degree(), Clients: core.Clients(), Servers: core.Servers(),
+				Published: s.Published, Delivered: s.Delivered, Copies: s.Copies, Repairs: s.Repairs,
 				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, Uncertain: s.Uncertain,
 				HistoryBytes: int64(core.Usage().Total),
 			}

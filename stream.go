@@ -41,6 +41,7 @@ type stream struct {
 	ended    chan struct{}
 
 	remote   wire.Hello  // set by greet
+	hidden   bool        // likewise: nobody here could dial the peer
 	peer     *peerState  // set by attach
 	fruitful atomic.Bool // a message of a topic has come
 
@@ -206,6 +207,7 @@ func (s *stream) greet(ctx context.Context, ours *wire.Hello) (err error) {
 	if id := s.raw.Conn().RemotePeer(); s.remote.Self.ID != id {
 		s.remote.Self = wire.Contact{ID: id}
 	}
+	s.remote.Self, s.hidden = s.node.host.Meet(s.raw.Conn(), s.remote.Self)
 	return nil
 }
 
@@ -301,10 +303,15 @@ func (s *stream) dispatch(topic string, m wire.Message) error {
 	}
 	s.fruitful.Store(true)
 	defer s.node.shedBacklog()
+	request, isRequest := m.(wire.Request)
+	if isRequest && request.Role == wire.Member && s.hidden { // It asked before it saw where we are.
+		request.Role = wire.Client
+		m = request
+	}
 	if t := s.node.topic(topic); t != nil {
 		return t.Receive(s.peer, s.remote.Self, m)
 	}
-	if request, ok := m.(wire.Request); ok {
+	if isRequest {
 		s.peer.Refuse(topic, request.Link, wire.Left)
 	}
 	return nil

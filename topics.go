@@ -96,8 +96,12 @@ func (n *Node) topicToJoin(name string, cfg topicConfig, leaving *driver.Topic) 
 func joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error) {
 	t.Enter()
 	defer t.Exit()
-	if cfg.topicWide != "" && !t.Core().Leaving() {
+	switch {
+	case t.Core().Leaving():
+	case cfg.topicWide != "":
 		return nil, fmt.Errorf("%s applies to the whole topic, which is joined already: pass it to the first Join", cfg.topicWide)
+	case cfg.publishOnly != t.Config().Topic.PublishOnly:
+		return nil, errors.New("WithPublishOnly applies to the whole topic, which is joined already: pass it to every Join or to none")
 	}
 	return t.Core().Open(cfg.replay), nil
 }
@@ -108,7 +112,8 @@ func (n *Node) driverConfig(name string, cfg topicConfig) driver.Config {
 		Name: name,
 		Topic: topic.Config{
 			Self: self, Active: cfg.active, Passive: cfg.passive, MaxMessageSize: n.cfg.maxMessageSize, Timeout: n.cfg.timeout,
-			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience, Confirmations: cfg.confirmations,
+			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience,
+			Confirmations: cfg.confirmations, Clients: cfg.clients, PublishOnly: cfg.publishOnly,
 		},
 		Filter: topic.Filter{Self: self.Publisher, MaxMessageSize: n.cfg.maxMessageSize, Blocked: n.gate.Blocked, Admission: cfg.admission},
 	}
@@ -181,8 +186,10 @@ func (h handle) errorf(op string, err error) error {
 	return fmt.Errorf("%s %q: %w", op, h.driver.Name(), err)
 }
 
-// explain adds why the topic has no neighbour, if it has none and knows why. It needs the lock.
-func explain(t *driver.Topic, err error) error { return fault.Explain(err, t.Core().WhyAlone()) }
+// explain adds why the topic has too few neighbours to confirm a message, if it has. It needs the lock.
+func explain(t *driver.Topic, err error) error {
+	return fault.Explain(err, t.Core().WhyFewer(t.Config().Topic.Confirmations))
+}
 
 // undelivered returns the error for a count of messages, or nil for none. It needs the lock.
 func undelivered(t *driver.Topic, count uint64) error {
@@ -191,7 +198,7 @@ func undelivered(t *driver.Topic, count uint64) error {
 	}
 	var err error = &UndeliveredError{Topic: t.Name(), Count: count}
 	if t.Core().Refused() {
-		return fmt.Errorf("%w (every neighbour refused some: see their validators and size limits)", err)
+		return fmt.Errorf("%w (neighbours refused some: see their validators and size limits)", err)
 	}
 	return explain(t, err)
 }
@@ -224,8 +231,9 @@ func (t *Topic) Neighbors() []peer.ID {
 	return t.driver.Core().Neighbors()
 }
 
-// WaitNeighbors waits until the topic has at least n neighbours. It fails at once
-// if n is more than the active view holds; see [WithViewSizes].
+// WaitNeighbors waits until the topic has at least n neighbours, and has even a client
+// look for that many. Its error names the peers that were tried, and what came of each.
+// It fails at once if n is more than the active view holds; see [WithViewSizes].
 func (t *Topic) WaitNeighbors(ctx context.Context, n int) error {
 	defer runtime.KeepAlive(t)
 	d := t.driver
@@ -234,11 +242,14 @@ func (t *Topic) WaitNeighbors(ctx context.Context, n int) error {
 	}
 	d.Enter()
 	defer d.Exit()
+	if !t.state.Closed() {
+		d.Core().Want(n)
+	}
 	err := d.Wait(ctx, func() bool { return t.state.Closed() || d.Core().Degree() >= n })
 	if t.state.Closed() {
-		err = ErrClosed
+		return t.errorf("wait for neighbours in", ErrClosed)
 	}
-	return t.errorf("wait for neighbours in", explain(d, err))
+	return t.errorf("wait for neighbours in", fault.Explain(err, d.Core().WhyFewer(n)))
 }
 
 // Publish sends a copy of data to the topic. An error always means that it was not

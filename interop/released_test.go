@@ -28,6 +28,7 @@ func TestReleased(t *testing.T) {
 	t.Run("BothCatchUpAfterACut", p.bothCatchUpAfterACut)
 	t.Run("ManyPresentPubsThroughAReleasedSub", p.manyPresentPubsThroughAReleasedSub)
 	t.Run("FewReleasedPubsThroughAPresentSub", p.fewReleasedPubsThroughAPresentSub)
+	t.Run("ClientAndWriterThroughAReleasedSub", p.clientAndWriterThroughAReleasedSub)
 	t.Run("KeyFileKeepsItsIdentity", p.keyFileKeepsItsIdentity)
 }
 
@@ -177,6 +178,25 @@ func (p programs) manyPresentPubsThroughAReleasedSub(t *testing.T) {
 // among themselves, whatever the subscriber does. These few fit its view.
 func (p programs) fewReleasedPubsThroughAPresentSub(t *testing.T) {
 	expectPubsArrive(t, p.released, 4, p.present)
+}
+
+// A released node knows no roles, and takes both for members.
+func (p programs) clientAndWriterThroughAReleasedSub(t *testing.T) {
+	hosts, sub := testutil.NewNetwork(t, testutil.TCP), startSub(t, p.released)
+	onlySub := gossip.WithAdmission(func(id peer.ID) bool { return id == sub.info.ID })
+	client := newMember(t, hosts.AddNode(testutil.WithNoListenAddrs()), gossip.WithBootstrap(sub.info), onlySub)
+	writer := newMember(t, hosts.AddNode(), gossip.WithBootstrap(sub.info), gossip.WithPublishOnly(), onlySub)
+	texts := mixedBurst()
+	for _, from := range []*member{client, writer} {
+		from.publish(texts...)
+		sub.expectMessages(from.ID(), texts...)
+		client.expectMessages(from.ID(), texts...)
+	}
+	for _, stats := range writer.Stats().PerTopic {
+		if stats.Delivered > 0 {
+			t.Errorf("a node that only publishes has taken %d messages", stats.Delivered)
+		}
+	}
 }
 
 func (p programs) keyFileKeepsItsIdentity(t *testing.T) {

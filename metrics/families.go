@@ -71,6 +71,12 @@ var topicFamilies = []family[gossip.TopicStats]{{
 	name: "topic_neighbors", help: "Neighbours in the topic.",
 	value: func(s gossip.TopicStats) float64 { return float64(s.Neighbors) },
 }, {
+	name: "topic_clients", help: "Neighbours that are clients or only publish.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Clients) },
+}, {
+	name: "topic_servers", help: "Neighbours that serve this node as their client.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Servers) },
+}, {
 	name: "topic_history_bytes", help: "Bytes held in the topic's history.",
 	value: func(s gossip.TopicStats) float64 { return float64(s.HistoryBytes) },
 }, {

@@ -36,7 +36,7 @@ func newTopicTotals() *topicTotals {
 // update takes statistics by topic and returns them by label.
 func (t *topicTotals) update(current map[string]gossip.TopicStats) map[string]gossip.TopicStats {
 	for label, total := range t.totals {
-		total.Neighbors, total.HistoryBytes = 0, 0
+		total.Neighbors, total.Clients, total.Servers, total.HistoryBytes = 0, 0, 0, 0
 		t.totals[label] = total
 	}
 	for _, topic := range slices.Sorted(maps.Keys(current)) {
@@ -61,6 +61,8 @@ func (t *topicTotals) claim(label string) string {
 // add returns total with one topic's gauges, and the growth of its counters.
 func add(total, before, now gossip.TopicStats) gossip.TopicStats {
 	total.Neighbors += now.Neighbors
+	total.Clients += now.Clients
+	total.Servers += now.Servers
 	total.HistoryBytes += now.HistoryBytes
 
 	sums, was, is := counters(&total), counters(&before), counters(&now)

@@ -24,6 +24,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Role is the sender's part in a topic. It is part of roles.
+type Role int32
+
+const (
+	Role_ROLE_UNSAID Role = 0 // a member without the feature
+	Role_ROLE_MEMBER Role = 1
+	Role_ROLE_CLIENT Role = 2 // it is not known to be dialable, and takes no slot of the active view
+	Role_ROLE_WRITER Role = 3 // it only publishes
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSAID",
+		1: "ROLE_MEMBER",
+		2: "ROLE_CLIENT",
+		3: "ROLE_WRITER",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSAID": 0,
+		"ROLE_MEMBER": 1,
+		"ROLE_CLIENT": 2,
+		"ROLE_WRITER": 3,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_go_libp2p_gossip_pb_gossip_proto_enumTypes[0].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_go_libp2p_gossip_pb_gossip_proto_enumTypes[0]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{0}
+}
+
 type Request_Kind int32
 
 const (
@@ -60,11 +113,11 @@ func (x Request_Kind) String() string {
 }
 
 func (Request_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_go_libp2p_gossip_pb_gossip_proto_enumTypes[0].Descriptor()
+	return file_go_libp2p_gossip_pb_gossip_proto_enumTypes[1].Descriptor()
 }
 
 func (Request_Kind) Type() protoreflect.EnumType {
-	return &file_go_libp2p_gossip_pb_gossip_proto_enumTypes[0]
+	return &file_go_libp2p_gossip_pb_gossip_proto_enumTypes[1]
 }
 
 func (x Request_Kind) Number() protoreflect.EnumNumber {
@@ -82,6 +135,8 @@ const (
 	Disconnect_REASON_LEFT    Disconnect_Reason = 0 // the sender is not, or no longer, in the topic
 	Disconnect_REASON_EVICTED Disconnect_Reason = 1 // the sender gave the slot to another peer
 	Disconnect_REASON_REFUSED Disconnect_Reason = 2 // the sender is in the topic but takes no link now
+	Disconnect_REASON_FULL    Disconnect_Reason = 3 // roles: the sender has no room for another client or writer, or member on that address
+	Disconnect_REASON_BARRED  Disconnect_Reason = 4 // roles: the sender's application does not admit the receiver
 )
 
 // Enum value maps for Disconnect_Reason.
@@ -90,11 +145,15 @@ var (
 		0: "REASON_LEFT",
 		1: "REASON_EVICTED",
 		2: "REASON_REFUSED",
+		3: "REASON_FULL",
+		4: "REASON_BARRED",
 	}
 	Disconnect_Reason_value = map[string]int32{
 		"REASON_LEFT":    0,
 		"REASON_EVICTED": 1,
 		"REASON_REFUSED": 2,
+		"REASON_FULL":    3,
+		"REASON_BARRED":  4,
 	}
 )
 
@@ -109,11 +168,11 @@ func (x Disconnect_Reason) String() string {
 }
 
 func (Disconnect_Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_go_libp2p_gossip_pb_gossip_proto_enumTypes[1].Descriptor()
+	return file_go_libp2p_gossip_pb_gossip_proto_enumTypes[2].Descriptor()
 }
 
 func (Disconnect_Reason) Type() protoreflect.EnumType {
-	return &file_go_libp2p_gossip_pb_gossip_proto_enumTypes[1]
+	return &file_go_libp2p_gossip_pb_gossip_proto_enumTypes[2]
 }
 
 func (x Disconnect_Reason) Number() protoreflect.EnumNumber {
@@ -155,6 +214,8 @@ type Frame struct {
 	//	*Frame_Disconnect
 	//	*Frame_ForwardJoin
 	//	*Frame_Shuffle
+	//	*Frame_Trial
+	//	*Frame_Load
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -389,6 +450,24 @@ func (x *Frame) GetShuffle() *Shuffle {
 	return nil
 }
 
+func (x *Frame) GetTrial() *Trial {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Trial); ok {
+			return x.Trial
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetLoad() *Load {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Load); ok {
+			return x.Load
+		}
+	}
+	return nil
+}
+
 type isFrame_Kind interface {
 	isFrame_Kind()
 }
@@ -472,6 +551,14 @@ type Frame_Shuffle struct {
 	Shuffle *Shuffle `protobuf:"bytes,22,opt,name=shuffle,proto3,oneof"`
 }
 
+type Frame_Trial struct {
+	Trial *Trial `protobuf:"bytes,23,opt,name=trial,proto3,oneof"`
+}
+
+type Frame_Load struct {
+	Load *Load `protobuf:"bytes,24,opt,name=load,proto3,oneof"`
+}
+
 func (*Frame_Data) isFrame_Kind() {}
 
 func (*Frame_Scout) isFrame_Kind() {}
@@ -509,6 +596,10 @@ func (*Frame_Disconnect) isFrame_Kind() {}
 func (*Frame_ForwardJoin) isFrame_Kind() {}
 
 func (*Frame_Shuffle) isFrame_Kind() {}
+
+func (*Frame_Trial) isFrame_Kind() {}
+
+func (*Frame_Load) isFrame_Kind() {}
 
 // Name says which topic, and which publisher in it, a frame concerns.
 type Name struct {
@@ -579,7 +670,7 @@ type Hello struct {
 	MaxMessageSize uint64                 `protobuf:"varint,3,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"` // the largest payload that the sender takes
 	Timeout        uint64                 `protobuf:"varint,4,opt,name=timeout,proto3" json:"timeout,omitempty"`                                       // how long the sender waits for Progress
 	Record         []byte                 `protobuf:"bytes,5,opt,name=record,proto3" json:"record,omitempty"`                                          // the sender's signed peer record, if it has addresses
-	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension; 1 is for the frames and fields marked "accounting"
+	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension; 1 is for what is marked "accounting", and 2 for "roles"
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -775,11 +866,12 @@ func (*Ack) Descriptor() ([]byte, []int) {
 	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{5}
 }
 
-// Request asks the receiver to be a neighbour.
+// Request asks the receiver to be a neighbour. For a link that is up, it changes the sender's role.
 type Request struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Link          uint64                 `protobuf:"fixed64,1,opt,name=link,proto3" json:"link,omitempty"`
 	Kind          Request_Kind           `protobuf:"varint,2,opt,name=kind,proto3,enum=gossip.pb.Request_Kind" json:"kind,omitempty"`
+	Role          Role                   `protobuf:"varint,3,opt,name=role,proto3,enum=gossip.pb.Role" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -828,10 +920,18 @@ func (x *Request) GetKind() Request_Kind {
 	return Request_KIND_SPARE
 }
 
+func (x *Request) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSAID
+}
+
 // Accept grants a Request.
 type Accept struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Link          uint64                 `protobuf:"fixed64,1,opt,name=link,proto3" json:"link,omitempty"`
+	Role          Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=gossip.pb.Role" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -871,6 +971,13 @@ func (x *Accept) GetLink() uint64 {
 		return x.Link
 	}
 	return 0
+}
+
+func (x *Accept) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSAID
 }
 
 // Disconnect ends a link, or refuses or withdraws the Request for it.
@@ -1048,6 +1155,96 @@ func (x *Shuffle) GetReply() bool {
 	return false
 }
 
+// Trial asks that a client be dialled, so that it learns whether it can be. It is part of roles.
+type Trial struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Client        []byte                 `protobuf:"bytes,1,opt,name=client,proto3" json:"client,omitempty"` // a signed peer record
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trial) Reset() {
+	*x = Trial{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trial) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trial) ProtoMessage() {}
+
+func (x *Trial) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trial.ProtoReflect.Descriptor instead.
+func (*Trial) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Trial) GetClient() []byte {
+	if x != nil {
+		return x.Client
+	}
+	return nil
+}
+
+// Load tells a member how many clients the sender has, so that busier ones can pass some on. It is part of roles.
+type Load struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Clients       uint32                 `protobuf:"varint,1,opt,name=clients,proto3" json:"clients,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Load) Reset() {
+	*x = Load{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Load) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Load) ProtoMessage() {}
+
+func (x *Load) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Load.ProtoReflect.Descriptor instead.
+func (*Load) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Load) GetClients() uint32 {
+	if x != nil {
+		return x.Clients
+	}
+	return 0
+}
+
 // Ask opens a link, or announces its end, and calls for an Answer.
 type Ask struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1058,7 +1255,7 @@ type Ask struct {
 
 func (x *Ask) Reset() {
 	*x = Ask{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[11]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1267,7 @@ func (x *Ask) String() string {
 func (*Ask) ProtoMessage() {}
 
 func (x *Ask) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[11]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1280,7 @@ func (x *Ask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ask.ProtoReflect.Descriptor instead.
 func (*Ask) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{11}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Ask) GetLeaving() bool {
@@ -1108,7 +1305,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[12]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +1317,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[12]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +1330,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{12}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Answer) GetAge() uint64 {
@@ -1195,7 +1392,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1404,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1417,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{13}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Header) GetFirst() uint64 {
@@ -1290,7 +1487,7 @@ type Data struct {
 
 func (x *Data) Reset() {
 	*x = Data{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1499,7 @@ func (x *Data) String() string {
 func (*Data) ProtoMessage() {}
 
 func (x *Data) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1512,7 @@ func (x *Data) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Data.ProtoReflect.Descriptor instead.
 func (*Data) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{14}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Data) GetHeader() *Header {
@@ -1397,7 +1594,7 @@ type Scout struct {
 
 func (x *Scout) Reset() {
 	*x = Scout{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1606,7 @@ func (x *Scout) String() string {
 func (*Scout) ProtoMessage() {}
 
 func (x *Scout) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1619,7 @@ func (x *Scout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scout.ProtoReflect.Descriptor instead.
 func (*Scout) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{15}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Scout) GetHeader() *Header {
@@ -1486,7 +1683,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1695,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1708,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{16}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Notice) GetSeq() uint64 {
@@ -1547,7 +1744,7 @@ type Lack struct {
 
 func (x *Lack) Reset() {
 	*x = Lack{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1756,7 @@ func (x *Lack) String() string {
 func (*Lack) ProtoMessage() {}
 
 func (x *Lack) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1769,7 @@ func (x *Lack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lack.ProtoReflect.Descriptor instead.
 func (*Lack) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Lack) GetHeader() *Header {
@@ -1607,7 +1804,7 @@ type Graft struct {
 
 func (x *Graft) Reset() {
 	*x = Graft{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1816,7 @@ func (x *Graft) String() string {
 func (*Graft) ProtoMessage() {}
 
 func (x *Graft) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1829,7 @@ func (x *Graft) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graft.ProtoReflect.Descriptor instead.
 func (*Graft) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Graft) GetWatermark() uint64 {
@@ -1658,7 +1855,7 @@ type Prune struct {
 
 func (x *Prune) Reset() {
 	*x = Prune{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1867,7 @@ func (x *Prune) String() string {
 func (*Prune) ProtoMessage() {}
 
 func (x *Prune) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1880,7 @@ func (x *Prune) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prune.ProtoReflect.Descriptor instead.
 func (*Prune) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{21}
 }
 
 // Have says that the sender can supply the seqs from low to watermark.
@@ -1699,7 +1896,7 @@ type Have struct {
 
 func (x *Have) Reset() {
 	*x = Have{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +1908,7 @@ func (x *Have) String() string {
 func (*Have) ProtoMessage() {}
 
 func (x *Have) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +1921,7 @@ func (x *Have) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Have.ProtoReflect.Descriptor instead.
 func (*Have) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{20}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Have) GetLow() uint64 {
@@ -1769,7 +1966,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1781,7 +1978,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1794,7 +1991,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{21}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Confirm) GetWatermark() uint64 {
@@ -1836,7 +2033,7 @@ var File_go_libp2p_gossip_pb_gossip_proto protoreflect.FileDescriptor
 
 const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\n" +
-	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\xb1\a\n" +
+	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\x82\b\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\x12#\n" +
 	"\x04name\x18\x02 \x01(\v2\x0f.gossip.pb.NameR\x04name\x12\x12\n" +
@@ -1862,7 +2059,9 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"disconnect\x18\x14 \x01(\v2\x15.gossip.pb.DisconnectH\x00R\n" +
 	"disconnect\x12;\n" +
 	"\fforward_join\x18\x15 \x01(\v2\x16.gossip.pb.ForwardJoinH\x00R\vforwardJoin\x12.\n" +
-	"\ashuffle\x18\x16 \x01(\v2\x12.gossip.pb.ShuffleH\x00R\ashuffleB\x06\n" +
+	"\ashuffle\x18\x16 \x01(\v2\x12.gossip.pb.ShuffleH\x00R\ashuffle\x12(\n" +
+	"\x05trial\x18\x17 \x01(\v2\x10.gossip.pb.TrialH\x00R\x05trial\x12%\n" +
+	"\x04load\x18\x18 \x01(\v2\x0f.gossip.pb.LoadH\x00R\x04loadB\x06\n" +
 	"\x04kind\"P\n" +
 	"\x04Name\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\fR\x05topic\x12\x1c\n" +
@@ -1878,28 +2077,32 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\bProgress\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\"\t\n" +
 	"\aGoodbye\"\x05\n" +
-	"\x03Ack\"\x92\x01\n" +
+	"\x03Ack\"\xb7\x01\n" +
 	"\aRequest\x12\x12\n" +
 	"\x04link\x18\x01 \x01(\x06R\x04link\x12+\n" +
-	"\x04kind\x18\x02 \x01(\x0e2\x17.gossip.pb.Request.KindR\x04kind\"F\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x17.gossip.pb.Request.KindR\x04kind\x12#\n" +
+	"\x04role\x18\x03 \x01(\x0e2\x0f.gossip.pb.RoleR\x04role\"F\n" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_SPARE\x10\x00\x12\r\n" +
 	"\tKIND_JOIN\x10\x01\x12\x0f\n" +
 	"\vKIND_URGENT\x10\x02\x12\x0e\n" +
 	"\n" +
-	"KIND_MERGE\x10\x03\"\x1c\n" +
+	"KIND_MERGE\x10\x03\"A\n" +
 	"\x06Accept\x12\x12\n" +
-	"\x04link\x18\x01 \x01(\x06R\x04link\"\xb5\x01\n" +
+	"\x04link\x18\x01 \x01(\x06R\x04link\x12#\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x0f.gossip.pb.RoleR\x04role\"\xd9\x01\n" +
 	"\n" +
 	"Disconnect\x12\x12\n" +
 	"\x04link\x18\x01 \x01(\x06R\x04link\x124\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x1c.gossip.pb.Disconnect.ReasonR\x06reason\x12\x1a\n" +
-	"\bcontacts\x18\x03 \x03(\fR\bcontacts\"A\n" +
+	"\bcontacts\x18\x03 \x03(\fR\bcontacts\"e\n" +
 	"\x06Reason\x12\x0f\n" +
 	"\vREASON_LEFT\x10\x00\x12\x12\n" +
 	"\x0eREASON_EVICTED\x10\x01\x12\x12\n" +
-	"\x0eREASON_REFUSED\x10\x02\"7\n" +
+	"\x0eREASON_REFUSED\x10\x02\x12\x0f\n" +
+	"\vREASON_FULL\x10\x03\x12\x11\n" +
+	"\rREASON_BARRED\x10\x04\"7\n" +
 	"\vForwardJoin\x12\x16\n" +
 	"\x06joiner\x18\x01 \x01(\fR\x06joiner\x12\x10\n" +
 	"\x03ttl\x18\x02 \x01(\rR\x03ttl\"M\n" +
@@ -1907,6 +2110,10 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\bcontacts\x18\x01 \x03(\fR\bcontacts\x12\x10\n" +
 	"\x03ttl\x18\x02 \x01(\rR\x03ttl\x12\x14\n" +
 	"\x05reply\x18\x03 \x01(\bR\x05reply\"\x1f\n" +
+	"\x05Trial\x12\x16\n" +
+	"\x06client\x18\x01 \x01(\fR\x06client\" \n" +
+	"\x04Load\x12\x18\n" +
+	"\aclients\x18\x01 \x01(\rR\aclients\"\x1f\n" +
 	"\x03Ask\x12\x18\n" +
 	"\aleaving\x18\x01 \x01(\bR\aleaving\"\x96\x01\n" +
 	"\x06Answer\x12\x10\n" +
@@ -1964,7 +2171,12 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x06unread\x18\x02 \x01(\x04R\x06unread\x12\x18\n" +
 	"\arefused\x18\x03 \x03(\x04R\arefused\x12\x16\n" +
 	"\x06direct\x18\x04 \x01(\bR\x06direct\x12\x12\n" +
-	"\x04kept\x18\x05 \x01(\bR\x04keptB.Z,github.com/golibp2pgossip/go-libp2p-gossip/pbb\x06proto3"
+	"\x04kept\x18\x05 \x01(\bR\x04kept*J\n" +
+	"\x04Role\x12\x0f\n" +
+	"\vROLE_UNSAID\x10\x00\x12\x0f\n" +
+	"\vROLE_MEMBER\x10\x01\x12\x0f\n" +
+	"\vROLE_CLIENT\x10\x02\x12\x0f\n" +
+	"\vROLE_WRITER\x10\x03B.Z,github.com/golibp2pgossip/go-libp2p-gossip/pbb\x06proto3"
 
 var (
 	file_go_libp2p_gossip_pb_gossip_proto_rawDescOnce sync.Once
@@ -1978,65 +2190,72 @@ func file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP() []byte {
 	return file_go_libp2p_gossip_pb_gossip_proto_rawDescData
 }
 
-var file_go_libp2p_gossip_pb_gossip_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_go_libp2p_gossip_pb_gossip_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
-	(Request_Kind)(0),      // 0: gossip.pb.Request.Kind
-	(Disconnect_Reason)(0), // 1: gossip.pb.Disconnect.Reason
-	(*Frame)(nil),          // 2: gossip.pb.Frame
-	(*Name)(nil),           // 3: gossip.pb.Name
-	(*Hello)(nil),          // 4: gossip.pb.Hello
-	(*Progress)(nil),       // 5: gossip.pb.Progress
-	(*Goodbye)(nil),        // 6: gossip.pb.Goodbye
-	(*Ack)(nil),            // 7: gossip.pb.Ack
-	(*Request)(nil),        // 8: gossip.pb.Request
-	(*Accept)(nil),         // 9: gossip.pb.Accept
-	(*Disconnect)(nil),     // 10: gossip.pb.Disconnect
-	(*ForwardJoin)(nil),    // 11: gossip.pb.ForwardJoin
-	(*Shuffle)(nil),        // 12: gossip.pb.Shuffle
-	(*Ask)(nil),            // 13: gossip.pb.Ask
-	(*Answer)(nil),         // 14: gossip.pb.Answer
-	(*Header)(nil),         // 15: gossip.pb.Header
-	(*Data)(nil),           // 16: gossip.pb.Data
-	(*Scout)(nil),          // 17: gossip.pb.Scout
-	(*Notice)(nil),         // 18: gossip.pb.Notice
-	(*Lack)(nil),           // 19: gossip.pb.Lack
-	(*Graft)(nil),          // 20: gossip.pb.Graft
-	(*Prune)(nil),          // 21: gossip.pb.Prune
-	(*Have)(nil),           // 22: gossip.pb.Have
-	(*Confirm)(nil),        // 23: gossip.pb.Confirm
+	(Role)(0),              // 0: gossip.pb.Role
+	(Request_Kind)(0),      // 1: gossip.pb.Request.Kind
+	(Disconnect_Reason)(0), // 2: gossip.pb.Disconnect.Reason
+	(*Frame)(nil),          // 3: gossip.pb.Frame
+	(*Name)(nil),           // 4: gossip.pb.Name
+	(*Hello)(nil),          // 5: gossip.pb.Hello
+	(*Progress)(nil),       // 6: gossip.pb.Progress
+	(*Goodbye)(nil),        // 7: gossip.pb.Goodbye
+	(*Ack)(nil),            // 8: gossip.pb.Ack
+	(*Request)(nil),        // 9: gossip.pb.Request
+	(*Accept)(nil),         // 10: gossip.pb.Accept
+	(*Disconnect)(nil),     // 11: gossip.pb.Disconnect
+	(*ForwardJoin)(nil),    // 12: gossip.pb.ForwardJoin
+	(*Shuffle)(nil),        // 13: gossip.pb.Shuffle
+	(*Trial)(nil),          // 14: gossip.pb.Trial
+	(*Load)(nil),           // 15: gossip.pb.Load
+	(*Ask)(nil),            // 16: gossip.pb.Ask
+	(*Answer)(nil),         // 17: gossip.pb.Answer
+	(*Header)(nil),         // 18: gossip.pb.Header
+	(*Data)(nil),           // 19: gossip.pb.Data
+	(*Scout)(nil),          // 20: gossip.pb.Scout
+	(*Notice)(nil),         // 21: gossip.pb.Notice
+	(*Lack)(nil),           // 22: gossip.pb.Lack
+	(*Graft)(nil),          // 23: gossip.pb.Graft
+	(*Prune)(nil),          // 24: gossip.pb.Prune
+	(*Have)(nil),           // 25: gossip.pb.Have
+	(*Confirm)(nil),        // 26: gossip.pb.Confirm
 }
 var file_go_libp2p_gossip_pb_gossip_proto_depIdxs = []int32{
-	3,  // 0: gossip.pb.Frame.name:type_name -> gossip.pb.Name
-	16, // 1: gossip.pb.Frame.data:type_name -> gossip.pb.Data
-	17, // 2: gossip.pb.Frame.scout:type_name -> gossip.pb.Scout
-	20, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
-	21, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
-	22, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
-	23, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
-	18, // 7: gossip.pb.Frame.notice:type_name -> gossip.pb.Notice
-	19, // 8: gossip.pb.Frame.lack:type_name -> gossip.pb.Lack
-	5,  // 9: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
-	4,  // 10: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
-	6,  // 11: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
-	7,  // 12: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
-	13, // 13: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
-	14, // 14: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
-	8,  // 15: gossip.pb.Frame.request:type_name -> gossip.pb.Request
-	9,  // 16: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
-	10, // 17: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
-	11, // 18: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
-	12, // 19: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
-	0,  // 20: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
-	1,  // 21: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
-	15, // 22: gossip.pb.Data.header:type_name -> gossip.pb.Header
-	15, // 23: gossip.pb.Scout.header:type_name -> gossip.pb.Header
-	15, // 24: gossip.pb.Lack.header:type_name -> gossip.pb.Header
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	4,  // 0: gossip.pb.Frame.name:type_name -> gossip.pb.Name
+	19, // 1: gossip.pb.Frame.data:type_name -> gossip.pb.Data
+	20, // 2: gossip.pb.Frame.scout:type_name -> gossip.pb.Scout
+	23, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
+	24, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
+	25, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
+	26, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
+	21, // 7: gossip.pb.Frame.notice:type_name -> gossip.pb.Notice
+	22, // 8: gossip.pb.Frame.lack:type_name -> gossip.pb.Lack
+	6,  // 9: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
+	5,  // 10: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
+	7,  // 11: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
+	8,  // 12: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
+	16, // 13: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
+	17, // 14: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
+	9,  // 15: gossip.pb.Frame.request:type_name -> gossip.pb.Request
+	10, // 16: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
+	11, // 17: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
+	12, // 18: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
+	13, // 19: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
+	14, // 20: gossip.pb.Frame.trial:type_name -> gossip.pb.Trial
+	15, // 21: gossip.pb.Frame.load:type_name -> gossip.pb.Load
+	1,  // 22: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
+	0,  // 23: gossip.pb.Request.role:type_name -> gossip.pb.Role
+	0,  // 24: gossip.pb.Accept.role:type_name -> gossip.pb.Role
+	2,  // 25: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
+	18, // 26: gossip.pb.Data.header:type_name -> gossip.pb.Header
+	18, // 27: gossip.pb.Scout.header:type_name -> gossip.pb.Header
+	18, // 28: gossip.pb.Lack.header:type_name -> gossip.pb.Header
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_go_libp2p_gossip_pb_gossip_proto_init() }
@@ -2064,14 +2283,16 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 		(*Frame_Disconnect)(nil),
 		(*Frame_ForwardJoin)(nil),
 		(*Frame_Shuffle)(nil),
+		(*Frame_Trial)(nil),
+		(*Frame_Load)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_go_libp2p_gossip_pb_gossip_proto_rawDesc), len(file_go_libp2p_gossip_pb_gossip_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   22,
+			NumEnums:      3,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,6 +32,7 @@ type vectors struct {
 	Batches    []batchVector   `json:"batches"`
 	Stream     []frameVector   `json:"stream"`
 	Accounting []frameVector   `json:"accounting"`
+	Roles      []frameVector   `json:"roles"`
 	Violation  []invalidVector `json:"violations"`
 }
 
@@ -133,8 +134,8 @@ func encodeStream(t *testing.T, messages []wire.Message) (stream []frameVector) 
 	return stream
 }
 
-// makeVectors returns what the file should hold, and the messages of its two streams.
-func makeVectors(t *testing.T) (v vectors, messages, accounting []wire.Message) {
+// makeVectors returns what the file should hold, and the messages of its streams.
+func makeVectors(t *testing.T) (v vectors, messages, accounting, roles []wire.Message) {
 	t.Helper()
 	seed := bytes.Repeat([]byte{7}, 32)
 	edKey, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
@@ -150,6 +151,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting []wire.Message) 
 		About: "Test vectors of docs/wire.md. Bytes are hex. stream is one direction of a stream, in order, each frame with its " +
 			"length prefix, the topic that it concerns, and its fields in protobuf's JSON form; an encoder may order fields otherwise. " +
 			"accounting is another stream, between peers with that feature; its lack is of the first batch with its first payload as a stub. " +
+			"roles is a third, between peers with that feature. " +
 			"Each of violations must make a member of its topic reset a stream on which it is the first frame after the hellos.",
 		Batches: []batchVector{three, direct, secp},
 	}
@@ -173,7 +175,12 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting []wire.Message) 
 		wire.Scout{Header: &b.Header, Start: doubtful, Expired: true, Age: time.Second}, wire.Data{Batch: b, Start: doubtful},
 		wire.Lack{Header: &b.Header, Stubs: censored.StubDigest(), Depth: 2}, wire.Confirm{Source: b.Source, Watermark: 3, Kept: true},
 	}
-	v.Stream, v.Accounting = encodeStream(t, messages), encodeStream(t, accounting)
+	roles = []wire.Message{
+		wire.Hello{Instance: 1, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second, Features: wire.Roles},
+		wire.Request{Link: 77, Kind: wire.Join, Role: wire.Client}, wire.Accept{Link: 78, Role: wire.Member},
+		wire.Load{Clients: 200}, wire.Disconnect{Link: 77, Reason: wire.Full},
+	}
+	v.Stream, v.Accounting, v.Roles = encodeStream(t, messages), encodeStream(t, accounting), encodeStream(t, roles)
 
 	invalid := func(name, topic string, edit func(*batch.Batch)) {
 		forged := *b
@@ -190,7 +197,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting []wire.Message) 
 		b.Body[0] += 2
 	})
 	v.Violation = append(v.Violation, invalidVector{"an empty slot is recalled", v.Stream[2].Bytes}, invalidVector{"not protobuf", "02ffff"})
-	return v, messages, accounting
+	return v, messages, accounting, roles
 }
 
 func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
@@ -208,7 +215,7 @@ func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
 }
 
 func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
-	made, messages, accounting := makeVectors(t)
+	made, messages, accounting, roles := makeVectors(t)
 	encoded, err := json.MarshalIndent(made, "", "  ")
 	check(t, err)
 	if encoded = append(encoded, '\n'); *add {
@@ -222,6 +229,7 @@ func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
 
 	expectStream(t, made.Stream, messages)
 	expectStream(t, made.Accounting, accounting)
+	expectStream(t, made.Roles, roles)
 	for _, v := range made.Violation {
 		topic, m, err := new(wire.Decoder).Decode(withoutPrefix(unhex(t, v.Bytes)))
 		if err == nil && m.(wire.Data).Batch.Verify(topic) == nil {

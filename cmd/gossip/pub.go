@@ -61,7 +61,7 @@ func (c *pubCommand) run(force context.Context, cmd *cobra.Command, name string,
 	case len(messages) > 0:
 		items = argumentItems(messages)
 	}
-	s, err := startSession(cmd, &c.nodeFlags, name, gossip.WithConfirmations(c.confirm))
+	s, err := startSession(cmd, &c.nodeFlags, name, gossip.WithPublishOnly(), gossip.WithConfirmations(c.confirm))
 	if err != nil {
 		return err
 	}

@@ -62,6 +62,7 @@ without a gap, or keeps a one-sided link.`,
 	flags.Float64Var(&cfg.Churn, "churn", 0, "replace this `FRACTION` of the nodes each second; half crash, half leave")
 	flags.BoolVar(&cfg.Silent, "silent", false, "crashed nodes vanish, and do not reset their connections")
 	flags.DurationVar(&cfg.Partition, "partition", 0, "split the swarm in half for `DURATION`")
+	flags.Float64Var(&cfg.Undialable, "undialable", 0, "put this `FRACTION` of the nodes where nobody can dial them")
 	flags.BoolVar(&cfg.Stampede, "stampede", false, "all nodes join through one, at the same instant")
 	flags.DurationVar(&cfg.Idle, "idle", 0, "watch the idle swarm for `DURATION` at the end, minute by minute")
 	flags.Uint64Var(&cfg.Seed, "seed", cfg.Seed, "make every random choice from seed `N`")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -81,7 +82,7 @@ func (t *Topic) receiveMembership(p Peer, from wire.Contact, m wire.Membership) 
 	request, unanswered := m.(wire.Request)
 	reason := wire.Left // if the topic has ended just now
 	if !t.cfg.Filter.Admits(p.ID()) {
-		reason = wire.Refused
+		reason = wire.Barred
 		t.stepFor(p, func() { t.core.Exclude(p.ID()) })
 	} else if m = t.cfg.Filter.Membership(m); m != nil {
 		t.stepFor(p, func() {
@@ -209,6 +210,16 @@ func (e env) Release(id peer.ID) {
 func (e env) Moving(id peer.ID) bool {
 	p := e.t.peers.byID[id]
 	return p != nil && p.Moving()
+}
+
+func (e env) Dialable() topic.Dialable {
+	switch can, known := e.t.Host.Dialable(); {
+	case can:
+		return topic.IsDialable
+	case known:
+		return topic.IsNotDialable
+	}
+	return topic.MayBeDialable
 }
 
 func (e env) Self() wire.Contact       { return e.t.Host.Self() }

@@ -95,12 +95,22 @@ func (t *Topic) runScreening() {
 		bootstrap, suggested, connected := s.bootstrap, s.suggested, s.connected
 		s.bootstrap, s.suggested, s.connected = nil, nil, false
 		t.Exit()
-		bootstrap = slices.DeleteFunc(bootstrap, func(p peer.AddrInfo) bool { return !filter.AdmitsBootstrap(p.ID) })
+		var barred []peer.ID
+		bootstrap = slices.DeleteFunc(bootstrap, func(p peer.AddrInfo) bool {
+			admitted := filter.AdmitsBootstrap(p.ID)
+			if !admitted {
+				barred = append(barred, p.ID)
+			}
+			return !admitted
+		})
 		if connected {
 			suggested = append(suggested, t.Host.Speakers()...)
 		}
 		suggested = slices.DeleteFunc(suggested, func(p peer.ID) bool { return !filter.Admits(p) })
 		if t.Enter(); !t.core.Ended() {
+			for _, p := range barred {
+				t.core.NotAdmitted(p)
+			}
 			t.addBootstrap(bootstrap)
 			t.core.Suggest(contacts(suggested)...)
 		}

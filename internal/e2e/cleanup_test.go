@@ -20,8 +20,9 @@ import (
 )
 
 // heapSlack allows each of three nodes for its bounded list of departed peers, and
-// for the room that emptied queues keep.
-const heapSlack = 3 * 8 << 10
+// for the room that emptied queues keep. Each also keeps the records of up to 64 peers
+// that went without a word, which it would try if it were alone.
+const heapSlack = 3 * (8<<10 + min(churnVisitors/2, 64)*320)
 
 // A footprint is what a swarm holds.
 type footprint struct {

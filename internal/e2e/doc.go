@@ -11,6 +11,8 @@
 //	signatures  6. every message is signed by its publisher
 //	bounds_*    7. everything is bounded
 //
+// Those in reach_* are about members that nobody can dial, share an address, or are alone.
+//
 // The other tests are named for a part of the API: admission, discovery, log,
 // options, stats and validator. Those in host_* show that a node gets along with
 // its libp2p host's resource manager, connection manager and circuit relays, and

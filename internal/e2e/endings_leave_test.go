@@ -101,7 +101,7 @@ func TestEvictedNeighborGetsItsQueuedDataFirst(t *testing.T) {
 		onlyHub := gossip.WithAdmission(func(p peer.ID) bool { return p == hub.ID() })
 		var spokes []*member
 		for range 2 {
-			spokes = append(spokes, join(t, net.AddNode(), via(hub.Node), onlyHub))
+			spokes = append(spokes, join(t, dialled(net, net.AddNode()), via(hub.Node), onlyHub))
 		}
 		awaitNeighbors(t, 2, hub)
 		hub.publish(t, 1, 8)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -27,6 +28,10 @@ func TestRestartedPeerIsHeardWhileItsOldConnectionLooksAlive(t *testing.T) {
 					a, b = b, a
 				}
 				expectBothWays(t, a, b)
+				untilNil(t, func() error { // A new stream would wait for identify, and have no protocol yet.
+					known, err := a.Host.Peerstore().SupportsProtocols(b.ID(), gossip.ProtocolID)
+					return errors.Join(err, expectEqual("identified", len(known), 1))
+				})
 				old := a.Host.Network().ConnsToPeer(b.ID())
 				b.Kill()
 				if trial&2 == 0 { // The survivor has written into the void.

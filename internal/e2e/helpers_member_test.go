@@ -52,6 +52,12 @@ func succeed(t *testing.T, old *member, n *testutil.Node, opts ...gossip.TopicOp
 	return m
 }
 
+// dialled lets n see that it is dialable, so that it is no client even where no trial can be held.
+func dialled(net *testutil.Network, n *testutil.Node) *testutil.Node {
+	net.AddHost().Dial(n.Host)
+	return n
+}
+
 func via(n *testutil.Node) gossip.TopicOption { return gossip.WithBootstrap(n.Info()) }
 
 // only admits no other neighbours than these, which forces the overlay's shape.

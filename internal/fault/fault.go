@@ -61,7 +61,7 @@ func ResetCode(err error) network.StreamErrorCode {
 	return network.StreamNoError
 }
 
-// Explain adds a peer's failure to err, if there is both.
+// Explain adds why there are too few neighbours to err, if there is both.
 func Explain(err, cause error) error {
 	if err == nil || cause == nil {
 		return err
@@ -73,7 +73,7 @@ func Explain(err, cause error) error {
 // stream's reset shows through Unwrap: a dial's deadline must not pass for the caller's.
 type causeError struct{ cause error }
 
-func (e causeError) Error() string { return fmt.Sprintf("last failure: %q", e.cause.Error()) }
+func (e causeError) Error() string { return fmt.Sprintf("too few neighbours: %q", e.cause.Error()) }
 
 func (e causeError) Is(target error) bool {
 	return target == ErrDuplicateID && errors.Is(e.cause, target)

@@ -145,6 +145,7 @@ func (h *Host) dial(ctx context.Context, to peer.AddrInfo) error {
 	if h.cfg.LimitedConns {
 		ctx = network.WithAllowLimitedConn(ctx, "gossip")
 	}
+	h.reach.noteDial(to.ID)
 	ours, err := h.dialer.Dial(ctx, to)
 	if ours != nil {
 		h.conns.adopt(ours)

@@ -32,10 +32,13 @@ func (h *Host) watch(ctx context.Context, events event.Subscription, closed <-ch
 func (h *Host) onEvent(e any) {
 	switch e := e.(type) {
 	case event.EvtLocalAddressesUpdated:
-		if err := h.signAddrs(); err != nil {
-			h.cfg.Log.RecordError(err)
-		}
+		h.reviseReach(func() {
+			if err := h.signAddrs(); err != nil {
+				h.cfg.Log.RecordError(err)
+			}
+		})
 	case event.EvtPeerIdentificationCompleted: // Each identify push gives one too.
+		h.noteInbound(e.Conn)
 		if e.Conn != nil && !e.Conn.Stat().Limited {
 			h.dialer.Reached(e.Peer)
 		}

@@ -2,7 +2,7 @@
 // mounting, dialling, its own addresses, connections, the host's events, and discovery.
 //
 // It reads and writes no frame and knows no topic's state. Its methods may block
-// in the host, so call none under a lock but Self.
+// in the host, so call none under a lock but Self and Dialable.
 package hostnet
 
 import (
@@ -49,6 +49,8 @@ type Node interface {
 	Accept(network.Stream)
 	// Identified tells of a connected peer that handles the protocol.
 	Identified(peer.ID)
+	// DialableChanged tells that [Host.Dialable] has another answer.
+	DialableChanged()
 	// HostClosed tells that the application has closed the host.
 	HostClosed()
 	// Talks reports whether there is a stream with the peer, or one is being opened.
@@ -66,6 +68,7 @@ type Host struct {
 	ctx  context.Context // Mount's
 
 	dialer      *redial.Dialer
+	reach       reach
 	flights     flights
 	conns       conns
 	identified  identified
@@ -133,6 +136,7 @@ func (h *Host) signAddrs() error {
 	if err != nil {
 		return fmt.Errorf("sign the host's addresses: %w", err)
 	}
+	h.reach.privateOnly.Store(!slices.ContainsFunc(addrs, manet.IsPublicAddr))
 	h.self.Store(&self)
 	return nil
 }

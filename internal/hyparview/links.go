@@ -52,14 +52,19 @@ func (v *View) withinRequestRate(p peer.ID) bool {
 	return ok
 }
 
-// A link is an entry of the active view.
+// A link is a neighbour.
 type link struct {
 	wire.Contact
-	id     wire.LinkID
-	chosen bool // we picked the peer
-	since  time.Time
-	flap   time.Duration // the wait before a retry, should the link die young
-	gossip bucket
+	id       wire.LinkID
+	role, as wire.Role // the peer's, and ours as it knows it
+	joining  bool      // we have joined through it, after having been its client
+	chosen   bool      // we picked the peer
+	since    time.Time
+	flap     time.Duration // the wait before a retry, should the link die young
+	gossip   bucket
+	insisted bool // its Request was a Merge
+	tried    bool // it has had a trial through us
+	balance
 }
 
 // origin is why we ask a peer to be a neighbour.
@@ -71,6 +76,9 @@ const (
 	fromWalk                  // its ForwardJoin ended here
 	fromProbe                 // it may have been cut off by a mass failure
 	fromCanvass               // the present neighbours will not do
+	// These are long shots, which nobody waits for.
+	fromTrial  // it wants to know whether it can be dialled
+	fromRecall // we are alone, and once knew it
 )
 
 // A request is a Request of ours that has no answer yet.
@@ -78,6 +86,7 @@ type request struct {
 	wire.Contact
 	id        wire.LinkID
 	kind      wire.RequestKind
+	as        wire.Role
 	origin    origin
 	redirects uint8
 	reserved  time.Time // until when it holds a slot
@@ -91,15 +100,21 @@ func (r request) insists() bool {
 	return r.kind == wire.Join || r.kind == wire.Merge || r.origin == fromWalk || r.origin == fromCanvass
 }
 
+// chooses reports whether it is we who have picked the peer.
+func (r request) chooses() bool { return r.origin != fromWalk && r.origin != fromTrial }
+
 // ask sends a Request to a peer that is not engaged. The result is valid until
 // the requests change.
 func (v *View) ask(c wire.Contact, kind wire.RequestKind, why origin) *request {
+	if kind != wire.Spare && v.insistsAsClient() {
+		kind = wire.Merge
+	}
 	r := request{
-		Contact: c, id: wire.LinkID(v.cfg.Rand.Uint64()), kind: kind, origin: why,
+		Contact: c, id: wire.LinkID(v.cfg.Rand.Uint64()), kind: kind, as: v.standing.role, origin: why,
 		reserved: v.now.Add(reservation), expires: v.now.Add(v.cfg.Timeout),
 	}
 	v.requests = append(v.requests, r)
-	v.env.Send(c, wire.Request{Link: r.id, Kind: kind})
+	v.env.Send(c, wire.Request{Link: r.id, Kind: kind, Role: r.as})
 	return &v.requests[len(v.requests)-1]
 }
 
@@ -114,12 +129,19 @@ func (v *View) expireRequests() {
 	for len(v.requests) > 0 && !v.requests[0].expires.After(v.now) {
 		r, _ := take(&v.requests, v.requests[0].ID)
 		v.disconnect(r.Contact, r.id, wire.Refused, nil)
+		v.unanswered(r)
+	}
+}
+
+func (v *View) unanswered(r request) {
+	if v.acquaint(r.Contact, false); r.origin < fromTrial {
 		v.unreachable(r.ID)
 	}
 }
 
 func (v *View) onRequest(from wire.Contact, m wire.Request) {
-	if l := find(v.links, from.ID); l != nil && l.id == m.Link {
+	if l := v.neighbor(from.ID); l != nil && l.id == m.Link {
+		v.onRoleChange(*l, m)
 		return
 	}
 	// Of two crossing Requests, that of the lower peer ID is answered.
@@ -137,30 +159,36 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 		v.disconnect(from, m.Link, wire.Refused, nil)
 		return
 	}
-	room := v.free() > 0
-	if !room && (crossed || replaced || m.Kind != wire.Spare) {
-		room = len(v.links) < v.cfg.Active
+	v.standing.oustings = bucket{}
+	chosen := crossed && ours.chooses()
+	if why, refused := v.refusalOf(from, m.Role, m.Kind); m.Role.Served() && refused {
+		v.disconnect(from, m.Link, why, v.sample(from.ID))
+		return
 	}
+	if m.Role == wire.Client {
+		v.makeRoomOnAddress(from)
+	}
+	room := m.Role.Served() || v.hasSlotFor(from) && (v.free() > 0 || crossed || replaced || m.Kind != wire.Spare)
 	if !room && (m.Kind != wire.Spare || crossed && ours.insists()) {
-		room = v.evictFor(from, crossed && ours.origin != fromWalk)
+		room = v.evictFor(from, chosen)
 	}
 	if !room {
-		v.disconnect(from, m.Link, wire.Refused, v.sample(from.ID))
+		v.disconnect(from, m.Link, v.noSlotFor(from), v.sample(from.ID))
 		v.met(from, refusedSpare)
 		return
 	}
-	v.env.Send(from, wire.Accept{Link: m.Link})
-	v.link(link{Contact: from, id: m.Link, chosen: old.chosen || crossed && ours.origin != fromWalk, flap: old.flap})
+	v.env.Send(from, wire.Accept{Link: m.Link, Role: v.standing.role})
+	v.link(link{Contact: from, id: m.Link, role: m.Role, as: v.standing.role, insisted: m.Kind == wire.Merge, chosen: old.chosen || chosen, flap: old.flap})
 	if crossed {
 		v.granted(ours)
 	}
-	if m.Kind == wire.Join && !replaced && v.walks.allow(v.now, gossipRate) {
+	if m.Kind == wire.Join && !m.Role.Served() && !replaced && v.walks.allow(v.now, gossipRate) {
 		v.introduce(from)
 	}
 }
 
 func (v *View) onAccept(from wire.Contact, m wire.Accept) {
-	if l := find(v.links, from.ID); l != nil && l.id == m.Link {
+	if l := v.neighbor(from.ID); l != nil && l.id == m.Link {
 		return
 	}
 	r, ok := v.answered(from.ID, m.Link)
@@ -172,22 +200,32 @@ func (v *View) onAccept(from wire.Contact, m wire.Accept) {
 		v.disconnect(from, m.Link, reason, nil)
 		return
 	}
-	chosen := r.origin != fromWalk
-	if len(v.links) < v.cfg.Active || r.insists() && v.evictFor(r.Contact, chosen) {
-		v.link(link{Contact: r.Contact, id: r.id, chosen: chosen})
-		v.granted(r)
+	r.Address = from.Address
+	why, refused := v.refusalOf(from, m.Role, wire.Spare)
+	if !m.Role.Served() {
+		room := v.hasUseFor(r) && (v.hasSlotFor(r.Contact) || r.insists() && v.evictFor(r.Contact, r.chooses()))
+		why, refused = v.noSlotFor(r.Contact), !room
+	}
+	if refused {
+		// A peer that is alone finds its way in through these contacts.
+		if v.disconnect(r.Contact, r.id, why, v.sample(r.ID)); m.Role.Served() {
+			v.dismiss(r.ID)
+		} else {
+			v.met(r.Contact, untried) // With its address, so that we do not ask it again for nothing.
+		}
 		return
 	}
-	// A peer that is alone finds its way in through these contacts.
-	v.disconnect(r.Contact, r.id, wire.Refused, v.sample(r.ID))
-	v.met(r.Contact, untried)
+	v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, chosen: r.chooses()})
+	v.tellRole(v.neighbor(r.ID), len(v.links) == 1)
+	v.granted(r)
 }
 
 func (v *View) onDisconnect(from wire.Contact, m wire.Disconnect) {
 	contacts := m.Contacts[:min(len(m.Contacts), wire.MaxContacts)]
-	if l := find(v.links, from.ID); l != nil && l.id == m.Link {
+	if l := v.neighbor(from.ID); l != nil && l.id == m.Link {
 		v.linkEnded(*l, m.Reason, contacts)
 	} else if r, ok := v.answered(from.ID, m.Link); ok {
+		r.Address = from.Address
 		v.refused(r, m.Reason, contacts)
 	} else if m.Reason == wire.Left {
 		take(&v.passive, from.ID)
@@ -205,19 +243,29 @@ func (v *View) answered(p peer.ID, id wire.LinkID) (request, bool) {
 
 // linkEnded handles a neighbour's Disconnect.
 func (v *View) linkEnded(l link, reason wire.Reason, contacts []wire.Contact) {
-	if reason == wire.Left {
+	switch {
+	case reason == wire.Left:
 		v.unlink(l.ID, Left)
-		v.parted(l.ID)
-	} else {
+		v.parted(l)
+	case l.role.Served():
+		v.unlink(l.ID, Evicted)
+	case l.joining && reason == wire.Refused:
+		v.unlink(l.ID, Evicted)
+		v.refused(request{Contact: l.Contact, kind: wire.Join}, reason, contacts)
+		return
+	default:
 		v.unlink(l.ID, Evicted)
 		v.met(l.Contact, refusedUrgent)
-		v.polled(l.Contact, declined)
+		if v.polled(l.Contact, declined); v.now.Sub(l.since) < youth && reason == wire.Evicted {
+			v.noteOusting()
+		}
+		v.shunIfFull(l.Contact, reason)
 	}
 	v.env.Release(l.ID)
 	v.learn(contacts)
 	// The first contact is the peer that took our slot, or one that lost its
 	// slot with us. Linking to it closes the path that this link was part of.
-	if c, ok := v.referral(contacts); ok && reason != wire.Refused {
+	if c, ok := v.referral(contacts); ok && reason != wire.Refused && !l.role.Served() && len(v.links) < v.sought() {
 		v.ask(c, v.urgency(), fromSearch)
 	}
 }
@@ -238,6 +286,7 @@ func (v *View) refused(r request, reason wire.Reason, contacts []wire.Contact) {
 	if reason != wire.Left {
 		v.polled(r.Contact, declined)
 	}
+	v.shunIfFull(r.Contact, reason)
 	v.learn(contacts)
 	// The first contact is a neighbour of the refuser, so a link to it joins
 	// the same overlay. Any other contact might be as new as we are.
@@ -266,17 +315,30 @@ func (v *View) evictFor(c wire.Contact, chosen bool) bool {
 		return false // it would only leave another peer alone, which would ask in turn
 	}
 	protect := !chosen && count(v.links, func(l link) bool { return l.chosen }) <= keptChoices
-	victim := pick(v, v.links, func(l link) bool { return !protect || !l.chosen })
+	evictable := func(l link) bool {
+		return (!protect || !l.chosen) && (l.Address == c.Address || !v.addressFull(c))
+	}
+	most := 0 // The address with the most neighbours gives way first.
+	for _, l := range v.links {
+		if evictable(l) {
+			most = max(most, v.sharing(l.Address))
+		}
+	}
+	victim := pick(v, v.links, func(l link) bool { return evictable(l) && v.sharing(l.Address) == most })
 	if victim == nil || !chosen && !v.evictions.allow(v.now, evictionRate) {
 		return false
 	}
+	reason := wire.Evicted
+	if v.addressFull(c) {
+		reason = wire.Full
+	}
 	l, _ := v.unlink(victim.ID, Evicted)
-	v.disconnect(l.Contact, l.id, wire.Evicted, v.sample(l.ID, c))
+	v.disconnect(l.Contact, l.id, reason, v.sample(l.ID, c))
 	v.met(l.Contact, refusedSpare)
 	return true
 }
 
-// link puts a peer into a free slot of the active view.
+// link makes a neighbour of a peer for which there is room.
 func (v *View) link(l link) {
 	l.since = v.now
 	if t := v.target(l.ID); t != nil {
@@ -288,21 +350,31 @@ func (v *View) link(l link) {
 	take(&v.passive, l.ID)
 	take(&v.gone, l.ID)
 	take(&v.hints, l.ID)
-	v.links = append(v.links, l)
-	v.env.Up(l.ID)
+	take(&v.acquaintances, l.ID)
+	if l.role.Served() {
+		v.clients = append(v.clients, l)
+	} else {
+		v.links = append(v.links, l)
+	}
+	v.env.Up(l.ID, l.role)
 }
 
 // granted follows the link that a Request of ours led to.
 func (v *View) granted(r request) {
 	if r.kind == wire.Join {
-		v.joins--
-		v.search.calm = v.now.Add(introductions)
+		if v.joins--; !r.as.Served() {
+			v.search.calm = v.now.Add(introductions)
+		}
 	}
 	v.env.Send(r.Contact, wire.Shuffle{Contacts: v.sample(r.ID)})
 }
 
-// unlink takes p out of the active view, if it is there.
+// unlink ends the link with p, if there is one.
 func (v *View) unlink(p peer.ID, why Cause) (link, bool) {
+	if l, ok := take(&v.clients, p); ok {
+		v.env.Down(p, why)
+		return l, true
+	}
 	l, ok := take(&v.links, p)
 	if !ok {
 		return l, false

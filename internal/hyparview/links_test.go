@@ -152,7 +152,7 @@ func TestDroppedPeerLearnsNothingAndIsForgotten(t *testing.T) {
 	s.Drop(s.now, "n0")
 	s.hear("n1", wire.Shuffle{Contacts: contacts("n", 1)})
 	s.pass(time.Minute, nil)
-	s.expect("down n0 evicted", "disconnect n0 refused", "release n0")
+	s.expect("down n0 evicted", "disconnect n0 barred", "release n0")
 	if len(s.handed) > 0 || len(s.Passive()) > 0 {
 		t.Fatalf("handed over %v, and kept %q", s.handed, s.Passive())
 	}

@@ -95,7 +95,7 @@ func (v *View) met(c wire.Contact, tried outcome) {
 	take(&v.gone, c.ID)
 	v.remember(c, newsRate)
 	if p := find(v.passive, c.ID); p != nil {
-		p.tried, p.suspect = tried, false
+		p.tried, p.suspect, p.Address = tried, false, c.Address
 	}
 }
 
@@ -153,7 +153,7 @@ func (v *View) sample(to peer.ID, first ...wire.Contact) []wire.Contact {
 
 // withinGossipRate reports whether p is a neighbour that keeps to gossipRate.
 func (v *View) withinGossipRate(p peer.ID) bool {
-	l := find(v.links, p)
+	l := v.neighbor(p)
 	return l != nil && l.gossip.allow(v.now, gossipRate)
 }
 
@@ -181,7 +181,7 @@ func (v *View) onForwardJoin(from peer.ID, m wire.ForwardJoin) {
 	}
 	take(&v.gone, joiner.ID) // unlike a Shuffle, this is fresh news
 	v.learn([]wire.Contact{joiner})
-	wanted := v.phase == member && !v.engaged(joiner.ID) && v.mayAsk(fromWalk)
+	wanted := v.phase == member && !v.standing.role.Served() && !v.engaged(joiner.ID) && v.mayAsk(fromWalk)
 	next := v.nextHop(from, joiner.ID)
 	if m.TTL > 0 && next != nil && (!wanted || v.free() <= 0) {
 		v.env.Send(next.Contact, wire.ForwardJoin{Joiner: joiner, TTL: min(m.TTL, walkLength) - 1})
@@ -197,7 +197,11 @@ func (v *View) startShuffle() {
 		v.shuffle = timer{}
 	} else if v.fired(&v.shuffle, shuffleBackoff) {
 		to := v.links[v.cfg.Rand.IntN(len(v.links))]
-		v.env.Send(to.Contact, wire.Shuffle{Contacts: v.sample(to.ID, v.env.Self()), TTL: tourLength})
+		if v.standing.role.Served() {
+			v.env.Send(to.Contact, wire.Shuffle{Contacts: v.sample(to.ID)})
+		} else {
+			v.env.Send(to.Contact, wire.Shuffle{Contacts: v.sample(to.ID, v.env.Self()), TTL: tourLength})
+		}
 	}
 }
 

@@ -92,7 +92,7 @@ func update(old *wire.Contact, c wire.Contact) {
 
 // refresh updates every copy that we hold of a peer's record.
 func (v *View) refresh(c wire.Contact) {
-	if l := find(v.links, c.ID); l != nil {
+	if l := v.neighbor(c.ID); l != nil {
 		update(&l.Contact, c)
 	}
 	if r := find(v.requests, c.ID); r != nil {
@@ -100,6 +100,9 @@ func (v *View) refresh(c wire.Contact) {
 	}
 	if p := find(v.passive, c.ID); p != nil {
 		update(&p.Contact, c)
+	}
+	if a := find(v.acquaintances, c.ID); a != nil {
+		update(&a.Contact, c)
 	}
 	if t := v.target(c.ID); t != nil {
 		update(&t.Contact, c)

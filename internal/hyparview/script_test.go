@@ -18,7 +18,7 @@ const timeout = 10 * time.Second
 var (
 	epoch   = time.Unix(1e9, 0)
 	kinds   = []string{"spare", "join", "urgent", "merge"}
-	reasons = []string{"left", "evicted", "refused"}
+	reasons = []string{"left", "evicted", "refused", "full", "barred"}
 	causes  = []string{"", "left", "evicted", "failed"}
 )
 
@@ -54,7 +54,8 @@ func newScript(t *testing.T, active int) *script {
 func (s *script) log(words ...string) { s.lines = append(s.lines, strings.Join(words, " ")) }
 
 func (s *script) Release(p peer.ID)         { s.log("release", string(p)) }
-func (s *script) Up(p peer.ID)              { s.log("up", string(p)) }
+func (s *script) Dialable() Dialable        { return Yes }
+func (s *script) Up(p peer.ID, _ wire.Role) { s.log("up", string(p)) }
 func (s *script) Down(p peer.ID, why Cause) { s.log("down", string(p), causes[why]) }
 func (s *script) Self() wire.Contact        { return contact("m") }
 func (s *script) WantPeers()                { s.wants++ }

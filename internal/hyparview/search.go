@@ -100,7 +100,7 @@ func (v *View) urgency() wire.RequestKind {
 // fillSlots asks contacts to take the free slots.
 func (v *View) fillSlots() {
 	s := &v.search
-	if len(v.links) >= v.cfg.Active {
+	if len(v.links) >= v.sought() {
 		return
 	}
 	if !s.pause.due.IsZero() && !v.searchOver() && v.reached(s.pause.due) && (len(v.links) == 0 || v.reached(s.calm)) {
@@ -108,7 +108,11 @@ func (v *View) fillSlots() {
 	}
 	// Half of the empty slots stay open to others, or nodes that search at the
 	// same time would all refuse each other.
-	for v.free() > (v.cfg.Active-len(v.links))/2 && v.mayAsk(fromSearch) && !v.waitsForTurn() {
+	open := (v.cfg.Active - len(v.links)) / 2
+	if v.standing.role.Served() {
+		open = 0
+	}
+	for v.missing() > open && v.mayAsk(fromSearch) && !v.waitsForTurn() {
 		c, kind, ok := v.nextContact()
 		if !ok {
 			break
@@ -139,14 +143,14 @@ func (v *View) nextContact() (wire.Contact, wire.RequestKind, bool) {
 	waiting := len(v.links) > 0 && slices.ContainsFunc(v.passive, candidate.refused) && !v.reached(v.search.calm)
 	if v.search.refusals > 0 && !waiting {
 		c := pick(v, v.passive, func(c candidate) bool {
-			return (c.tried == untried || c.tried == refusedSpare && kind == wire.Urgent) && !v.engaged(c.ID)
+			return (c.tried == untried || c.tried == refusedSpare && kind == wire.Urgent) && !v.engaged(c.ID) && v.hasSlotFor(c.Contact)
 		})
 		if c != nil {
 			return c.Contact, kind, true
 		}
 	}
 	h := pick(v, v.hints, func(h hint) bool { return !v.engaged(h.ID) })
-	if h == nil {
+	if h == nil || v.cfg.Clients > 0 && len(v.clients) == v.cfg.Clients { // It might accept, only to be turned away as a client.
 		return wire.Contact{}, 0, false
 	}
 	if kind == wire.Urgent && len(v.links) == 0 && len(v.requests) == 0 {
@@ -160,7 +164,7 @@ func (v *View) detectMassFailure() {
 	failed := count(v.targets, func(t *target) bool {
 		return t.kind == wire.Merge && t.wait > 0 && v.now.Sub(t.lost) < time.Minute
 	})
-	if failed > v.cfg.Active/2 && v.probes.allow(v.now, probeRate) {
+	if failed > v.cfg.Active/2 && !v.standing.role.Served() && v.probes.allow(v.now, probeRate) {
 		for i := range v.passive {
 			v.passive[i].suspect = true
 		}

@@ -52,7 +52,8 @@ func (n *node) Send(to wire.Contact, m wire.Membership) {
 
 func (n *node) Release(p peer.ID) { delete(n.held, p) }
 
-func (n *node) Up(p peer.ID) {
+func (n *node) Dialable() Dialable { return Yes }
+func (n *node) Up(p peer.ID, _ wire.Role) {
 	if n.up[p] {
 		n.s.t.Fatalf("%q: %q came up twice", n.id, p)
 	}

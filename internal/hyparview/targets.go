@@ -94,7 +94,7 @@ func (v *View) lose(l link) {
 		t = &target{Contact: l.Contact}
 		v.targets = append(v.targets, t)
 	}
-	if v.now.Sub(l.since) >= youth {
+	if v.acquaint(l.Contact, true); v.now.Sub(l.since) >= youth {
 		l.flap = 0
 	}
 	update(&t.Contact, l.Contact)
@@ -126,6 +126,7 @@ func (v *View) dismiss(p peer.ID) {
 		v.settle(t)
 	}
 	take(&v.hints, p)
+	take(&v.acquaintances, p)
 	v.unreachable(p)
 }
 
@@ -139,11 +140,13 @@ func (v *View) absent(p peer.ID) {
 }
 
 // parted handles a neighbour that left the topic.
-func (v *View) parted(p peer.ID) {
-	if t := v.target(p); t != nil {
+func (v *View) parted(l link) {
+	if t := v.target(l.ID); t != nil {
 		t.wait = partingWait / 2 // to be doubled
+	} else if l.role.Served() {
+		return
 	}
-	v.absent(p)
+	v.absent(l.ID)
 }
 
 // hurry cuts short the wait for a target that has been seen again. The wait after a
@@ -176,7 +179,7 @@ func (v *View) retryTargets() {
 	v.forgetLost()
 	var due []*target
 	for _, t := range v.targets {
-		if t.due.IsZero() && len(v.links) == 0 {
+		if t.due.IsZero() && len(v.links) == 0 && !v.IsNeighbor(t.ID) {
 			v.schedule(&t.timer, retryBackoff)
 		}
 		if !t.due.IsZero() && v.reached(t.due) && !v.engaged(t.ID) {
@@ -201,10 +204,10 @@ func (v *View) retry(t *target) {
 		if count(v.requests, func(r request) bool { return r.kind == wire.Join && v.reserves(r) }) >= bootstrapJoins {
 			return
 		}
-	case first && (len(v.links) >= v.cfg.Active || v.search.refusals <= 0):
+	case first && (len(v.links) >= v.sought() || v.search.refusals <= 0):
 		v.settle(t) // a long list is not worked through for nothing
 		return
-	case first && v.free() <= 0:
+	case first && v.missing() <= 0:
 		return
 	default:
 		kind = wire.Spare
@@ -219,7 +222,7 @@ func (v *View) retry(t *target) {
 // restarted knowing nobody, unseen by any node that would retry it.
 func (v *View) checkBootstrap() {
 	settled := func(t *target) bool { return t.due.IsZero() && !v.engaged(t.ID) }
-	if !slices.ContainsFunc(v.targets, settled) {
+	if v.standing.role.Served() || !slices.ContainsFunc(v.targets, settled) {
 		v.check.due = time.Time{}
 	} else if v.fired(&v.check, checkBackoff) && v.mayAsk(fromTarget) {
 		v.ask((*pick(v, v.targets, settled)).Contact, wire.Spare, fromTarget)

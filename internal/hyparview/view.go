@@ -20,6 +20,8 @@ import (
 type Config struct {
 	Self            peer.ID
 	Active, Passive int           // the sizes of the views
+	Clients         int           // how many clients and writers we serve
+	Writer          bool          // we only publish
 	Timeout         time.Duration // how long a Request may stay unanswered
 	Rand            *rand.Rand
 }
@@ -45,11 +47,13 @@ type Env interface {
 	Release(p peer.ID)
 	// Up reports a link. The peer has it up, or ended, before it reads
 	// anything sent from now on. Up and Down alternate for each peer.
-	Up(p peer.ID)
+	Up(p peer.ID, role wire.Role)
 	// Down reports the end of a link, before any Disconnect for it is sent.
 	Down(p peer.ID, why Cause)
 	// Self returns our current record.
 	Self() wire.Contact
+	// Dialable returns what the host knows now. It is asked in every Tick.
+	Dialable() Dialable
 	// WantPeers invites a later call of View.Suggest.
 	WantPeers()
 }
@@ -72,20 +76,25 @@ type View struct {
 	env   Env
 	phase phase
 
-	links    []link
-	requests []request
-	passive  []candidate
-	gone     []tombstone
-	targets  []*target
-	hints    []hint
-	callers  []caller
+	links         []link // with members: the active view
+	clients       []link // with clients and writers
+	requests      []request
+	passive       []candidate
+	gone          []tombstone
+	targets       []*target
+	hints         []hint
+	callers       []caller
+	acquaintances []acquaintance // in the order in which they are recalled
 
-	search  search
-	canvass canvass
-	joins   int   // Joins that bootstrap peers may still be asked to grant
-	check   timer // asks after a bootstrap peer that is no neighbour
-	shuffle timer
-	want    timer // calls Env.WantPeers
+	standing  standing
+	search    search
+	canvass   canvass
+	joins     int   // Joins that bootstrap peers may still be asked to grant
+	check     timer // asks after a bootstrap peer that is no neighbour
+	shuffle   timer
+	recalls   timer
+	balancing timer
+	want      timer // calls Env.WantPeers
 
 	dials, evictions, replacements, probes, walks bucket
 
@@ -94,7 +103,9 @@ type View struct {
 
 // New returns a View that knows nobody. It does nothing until it is called.
 func New(cfg Config, env Env) *View {
-	return &View{cfg: cfg, env: env, search: search{refusals: cfg.Active}}
+	v := &View{cfg: cfg, env: env, search: search{refusals: cfg.Active}}
+	v.standing.role = v.dueRole()
+	return v
 }
 
 // Receive handles a message from a peer.
@@ -104,6 +115,7 @@ func (v *View) Receive(now time.Time, from wire.Contact, m wire.Membership) {
 	}
 	v.now = now
 	v.refresh(from)
+	v.reviewRole() // The connection that brings m may have proved us dialable.
 	switch m := m.(type) {
 	case wire.Request:
 		v.onRequest(from, m)
@@ -115,6 +127,10 @@ func (v *View) Receive(now time.Time, from wire.Contact, m wire.Membership) {
 		v.onForwardJoin(from.ID, m)
 	case wire.Shuffle:
 		v.onShuffle(from, m)
+	case wire.Load:
+		v.onLoad(from.ID, m)
+	case wire.Trial:
+		v.onTrial(from.ID, m)
 	}
 	v.Tick(now)
 }
@@ -123,11 +139,11 @@ func (v *View) Receive(now time.Time, from wire.Contact, m wire.Membership) {
 // for p is lost.
 func (v *View) Failed(now time.Time, p peer.ID) {
 	v.now = now
-	if l, ok := v.unlink(p, Failed); ok {
+	if l, ok := v.unlink(p, Failed); ok && v.worthRedialling(l) {
 		v.lose(l)
 		v.polled(l.Contact, silent)
-	} else if _, ok := take(&v.requests, p); ok {
-		v.unreachable(p)
+	} else if r, ok := take(&v.requests, p); ok {
+		v.unanswered(r)
 	}
 	v.Tick(now)
 }
@@ -136,9 +152,9 @@ func (v *View) Failed(now time.Time, p peer.ID) {
 // not a Request, which is answered on the next stream.
 func (v *View) Departed(now time.Time, p peer.ID) {
 	v.now = now
-	if _, ok := v.unlink(p, Left); ok {
+	if l, ok := v.unlink(p, Left); ok {
 		v.env.Release(p)
-		v.parted(p)
+		v.parted(l)
 	}
 	v.Tick(now)
 }
@@ -148,9 +164,9 @@ func (v *View) Departed(now time.Time, p peer.ID) {
 func (v *View) Drop(now time.Time, p peer.ID) {
 	v.now = now
 	if l, ok := v.unlink(p, Evicted); ok {
-		v.disconnect(l.Contact, l.id, wire.Refused, nil)
+		v.disconnect(l.Contact, l.id, wire.Barred, nil)
 	} else if r, ok := take(&v.requests, p); ok {
-		v.disconnect(r.Contact, r.id, wire.Refused, nil)
+		v.disconnect(r.Contact, r.id, wire.Barred, nil)
 	}
 	v.dismiss(p)
 	v.RuleOut(p)
@@ -175,11 +191,11 @@ func (v *View) Leave(now time.Time) {
 	v.now, v.phase, v.canvass = now, left, canvass{}
 	// Neighbours are introduced in pairs, so that each pair can fill the two
 	// slots that we vacate with one link.
-	links := slices.Clone(v.links)
+	links := slices.Concat(v.links, v.clients)
 	handovers := make([][]wire.Contact, len(links))
 	for i, l := range links {
 		var partner wire.Contact
-		if i^1 < len(links) {
+		if max(i, i^1) < len(v.links) {
 			partner = links[i^1].Contact
 		}
 		handovers[i] = v.sample(l.ID, partner)
@@ -189,7 +205,7 @@ func (v *View) Leave(now time.Time) {
 		v.disconnect(l.Contact, l.id, wire.Left, handovers[i])
 	}
 	requests := v.requests
-	v.requests, v.passive, v.gone, v.targets, v.hints = nil, nil, nil, nil, nil
+	v.requests, v.passive, v.gone, v.targets, v.hints, v.acquaintances = nil, nil, nil, nil, nil, nil
 	for _, r := range requests {
 		v.disconnect(r.Contact, r.id, wire.Left, nil)
 	}
@@ -199,17 +215,21 @@ func (v *View) Leave(now time.Time) {
 // Tick does whatever is due. Every other input ends with it.
 func (v *View) Tick(now time.Time) {
 	v.now, v.deadline = now, time.Time{}
+	v.reviewRole()
 	v.expireRequests()
 	v.pollMembers()
 	if v.open() {
 		v.retryTargets()
 		v.fillSlots()
 		v.askForPeers()
+		v.recall()
 	}
 	if v.phase == member {
 		v.checkBootstrap()
 		v.probeSuspects()
 		v.startShuffle()
+		v.askForTrial()
+		v.balanceClients()
 	}
 	for _, r := range v.requests {
 		v.wakeAt(r.reserved)
@@ -223,8 +243,8 @@ func (v *View) Deadline() time.Time { return v.deadline }
 // Neighbors returns the active view, oldest link first.
 func (v *View) Neighbors() []peer.ID { return ids(v.links) }
 
-// IsNeighbor reports whether p is in the active view.
-func (v *View) IsNeighbor(p peer.ID) bool { return find(v.links, p) != nil }
+// IsNeighbor reports whether p is in the active view, or is served.
+func (v *View) IsNeighbor(p peer.ID) bool { return v.neighbor(p) != nil }
 
 // Passive returns the passive view.
 func (v *View) Passive() []peer.ID { return ids(v.passive) }
@@ -234,9 +254,9 @@ func (v *View) Contacts() int { return len(v.passive) }
 
 // Seeking reports whether a Request is unanswered or a peer is still to be tried.
 func (v *View) Seeking() bool {
-	return len(v.requests) > 0 ||
+	return slices.ContainsFunc(v.requests, func(r request) bool { return r.origin < fromTrial }) ||
 		slices.ContainsFunc(v.targets, func(t *target) bool { return !t.due.IsZero() }) ||
-		len(v.links) < v.cfg.Active && (len(v.hints) > 0 || len(v.passive) > 0 && !v.searchOver())
+		len(v.links) < v.sought() && (len(v.hints) > 0 || len(v.passive) > 0 && !v.searchOver())
 }
 
 // open reports whether new links are sought and accepted.
@@ -250,12 +270,20 @@ func (v *View) short() bool { return len(v.links) < v.enough() }
 // enough is a majority of the slots, but leaves a short node two free: one for
 // the peer that makes room and one for the peer that it evicts. Otherwise the
 // evicted peer would be short in turn, without end.
-func (v *View) enough() int { return max(1, min(v.cfg.Active/2+1, v.cfg.Active-1)) }
+func (v *View) enough() int {
+	if v.standing.role.Served() {
+		return max(1, min(v.standing.wanted, v.cfg.Active))
+	}
+	return max(1, min(v.cfg.Active/2+1, v.cfg.Active-1))
+}
 
 // free counts the slots that are neither taken nor reserved for an answer.
 func (v *View) free() int {
 	return v.cfg.Active - len(v.links) - count(v.requests, v.reserves)
 }
+
+// missing counts the links that we look for and have not asked for.
+func (v *View) missing() int { return v.free() - v.cfg.Active + v.sought() }
 
 // engaged reports whether p is a neighbour or has been asked to be one.
 func (v *View) engaged(p peer.ID) bool {

@@ -52,7 +52,7 @@ func (r *reporter) vouch(s *source) {
 
 // keptThrough returns how far the messages from seq on are known to be with a member that stays.
 func (r *reporter) keptThrough(s *source, seq uint64, except peer.ID) (through uint64) {
-	for l := range r.links.all {
+	for l := range r.links.of(s) {
 		if e := s.edge(l); l.peer != except && r.canKeep(s, l, seq) {
 			if through = max(through, e.kept); l.intent == stays {
 				through = max(through, e.has)

@@ -67,7 +67,7 @@ func (d *downstream) onPrune(l *link, m wire.Prune) *source {
 }
 
 func (d *downstream) feedAll(s *source) {
-	for l := range d.links.all {
+	for l := range d.links.of(s) {
 		d.feed(s, l)
 	}
 }

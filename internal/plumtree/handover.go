@@ -81,5 +81,5 @@ func (t *Tree) Lacking(p peer.ID, at Position) uint64 {
 
 // holdsFor takes a link that has not answered yet to be owed anything.
 func (t *Tree) holdsFor(s *source, l *link) bool {
-	return s.log.After(0) != nil && (l.phase != open || t.shareOf(s, l).Sure <= s.delivered)
+	return !l.isWriter() && s.log.After(0) != nil && (l.phase != open || t.shareOf(s, l).Sure <= s.delivered)
 }

@@ -103,7 +103,7 @@ func (u *upstream) inquire(s *source) (hopeless bool) {
 
 	lack.Depth = finalDepth
 	var listeners []*link
-	for l := range u.links.all {
+	for l := range u.links.of(s) {
 		i := slices.IndexFunc(q.heard, func(h heardLack) bool { return h.from == l && sameLack(h.Lack, lack) })
 		if i < 0 {
 			lack.Depth = 0

@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -47,14 +48,36 @@ type link struct {
 
 // links is the table of neighbours. A link keeps its slot for life.
 type links struct {
-	slots    []*link // nil for a free one
-	contacts int     // members that we know of besides
+	slots    []*link // nil for a free one, and for writerSlot
+	writers  []*link
+	contacts int // members that we know of besides
 }
 
+// writerSlot is shared by the neighbours that only publish. Each has edges with its own sources alone.
+const writerSlot = 0
+
+func (l *link) isWriter() bool { return l.slot == writerSlot }
+
 func (t *links) all(yield func(*link) bool) {
-	for _, l := range t.slots {
-		if l != nil && !yield(l) {
-			return
+	for _, list := range [...][]*link{t.slots, t.writers} {
+		for _, l := range list {
+			if l != nil && !yield(l) {
+				return
+			}
+		}
+	}
+}
+
+// of yields the neighbours that have a part in s.
+func (t *links) of(s *source) iter.Seq[*link] {
+	return func(yield func(*link) bool) {
+		for slot, l := range t.slots {
+			if slot == writerSlot && len(s.edges) > 0 {
+				l = s.edges[slot].link
+			}
+			if l != nil && !yield(l) {
+				return
+			}
 		}
 	}
 }
@@ -75,13 +98,22 @@ func (t *links) longestRTT() (rtt time.Duration) {
 	return rtt
 }
 
-func (t *links) add(p peer.ID, now instant) {
-	l := &link{peer: p, table: t, slot: slices.Index(t.slots, nil), upAt: now}
-	if l.slot < 0 {
+func (t *links) add(p peer.ID, writer bool, now instant) {
+	l := &link{peer: p, table: t, upAt: now}
+	if writer {
+		t.writers = append(t.writers, l)
+		return
+	}
+	if l.slot = 1 + slices.Index(t.slots[1:], nil); l.slot == writerSlot {
 		l.slot = len(t.slots)
 		t.slots = append(t.slots, nil)
 	}
 	t.slots[l.slot] = l
+}
+
+func (t *links) remove(l *link) {
+	l.phase, t.slots[l.slot] = closed, nil
+	t.writers = slices.DeleteFunc(t.writers, func(other *link) bool { return other == l })
 }
 
 // liveSources returns a copy, so the caller may do what adds or forgets some.
@@ -92,11 +124,12 @@ func (l *link) liveSources() []*source {
 // SetContacts tells how many members we know of besides our neighbours.
 func (t *Tree) SetContacts(n int) { t.links.contacts = n }
 
-// LinkUp adds a neighbour.
-func (t *Tree) LinkUp(now time.Time, p peer.ID) {
+// LinkUp adds a neighbour. A writer is told of nothing but its own messages.
+func (t *Tree) LinkUp(now time.Time, p peer.ID, writer bool) {
 	t.setTime(now)
-	t.links.add(p, t.now)
-	t.renewUnconfirmed()
+	if t.links.add(p, writer, t.now); !writer {
+		t.renewUnconfirmed()
+	}
 	t.env.Send(p, wire.Ask{})
 }
 
@@ -116,7 +149,7 @@ func (t *Tree) LinkDown(now time.Time, p peer.ID, drain bool) {
 		t.report.linkDown(s, l)
 		s.edges[l.slot] = edge{}
 	}
-	l.phase, t.links.slots[l.slot] = closed, nil
+	t.links.remove(l)
 	l.sources, l.published, l.outflow, l.deferred = nil, nil, outflow{}, nil
 	t.up.linkDown(l, sources)
 	for _, s := range sources {
@@ -141,7 +174,7 @@ func (t *Tree) onAsk(l *link, m wire.Ask) {
 
 func (t *Tree) onAnswer(l *link, m wire.Answer) {
 	if m.Leaving {
-		if l.intent == unasked && t.report.confirming != ConfirmAll {
+		if l.intent == unasked && !l.isWriter() && t.report.confirming != ConfirmAll {
 			l.intent = stays
 			for _, s := range l.liveSources() {
 				t.report.changed(s)
@@ -161,8 +194,12 @@ func (t *Tree) onAnswer(l *link, m wire.Answer) {
 		return
 	}
 	l.phase = open
-	t.up.openWithNotices(l)
-	for _, s := range append(l.liveSources(), t.sources.activeSince(l.horizon)...) {
+	sources := l.liveSources()
+	if !l.isWriter() {
+		t.up.openWithNotices(l)
+		sources = append(sources, t.sources.activeSince(l.horizon)...)
+	}
+	for _, s := range sources {
 		t.down.feed(s, l)
 		t.report.tell(s, l, true)
 		if s.inquiry != nil && s.inquiry.said.Header != nil {

@@ -121,7 +121,7 @@ func (u *upstream) onNotice(l *link, m wire.Notice) {
 		u.watch(n)
 	}
 	for other := range u.links.all {
-		if other != l && other.phase == open {
+		if other != l && other.phase == open && !other.isWriter() {
 			u.env.Send(other.peer, wire.Notice{Source: m.Source, Seq: m.Seq, Age: u.now - n.born})
 		}
 	}

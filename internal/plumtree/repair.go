@@ -121,7 +121,7 @@ type survey struct {
 }
 
 func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey) {
-	for l := range u.links.all {
+	for l := range u.links.of(s) {
 		e := s.edge(l)
 		if e.feeds() && e.stuck && e.has <= s.received {
 			v.stuck = true
@@ -224,7 +224,7 @@ func (u *upstream) sayStuck(s *source) {
 		return
 	}
 	s.stuckAt, s.mayWarnAt = s.received+1, u.now+reportEvery
-	for l := range u.links.all {
+	for l := range u.links.of(s) {
 		if e := s.edge(l); l.phase == open && e.claim <= s.received && (!e.stuck || !e.feeds()) {
 			have := u.report.have(s, l)
 			have.Stuck = true

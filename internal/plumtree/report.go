@@ -43,7 +43,7 @@ func (r *reporter) changed(s *source) {
 		}
 	}
 	r.watchOrphans(s)
-	for l := range r.links.all {
+	for l := range r.links.of(s) {
 		if r.tell(s, l, r.confirming != ConfirmAll) {
 			r.due.add(s, r.now+reportEvery, len(r.sources.byID))
 		}
@@ -101,8 +101,8 @@ func (r *reporter) tick() {
 	}
 	sources := r.due.take()
 	r.flushHorizon()
-	for l := range r.links.all {
-		for _, s := range sources {
+	for _, s := range sources {
+		for l := range r.links.of(s) {
 			r.tell(s, l, true)
 		}
 	}
@@ -270,7 +270,7 @@ func (r *reporter) confirmToPublisher(s *source, l *link) {
 
 // judged shows those who wait for us that a slow validator is working through a batch.
 func (r *reporter) judged(s *source, part *batch.Batch) {
-	for l := range r.links.all {
+	for l := range r.links.of(s) {
 		switch m := (wire.Confirm{Watermark: part.Last()}); {
 		case l.phase != open:
 		case l.peer != s.id.Publisher && l.intent == leaving && s.edge(l).has >= part.Last():

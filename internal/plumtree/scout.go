@@ -68,7 +68,7 @@ func (u *upstream) adopt(s *source, parent *link) {
 	}
 	u.graft(s, parent)
 	s.parent = parent
-	for l := range u.links.all {
+	for l := range u.links.of(s) {
 		if l != parent {
 			u.prune(s, l)
 		}
@@ -79,7 +79,7 @@ func (u *upstream) adopt(s *source, parent *link) {
 func (d *downstream) spread(s *source, h *batch.Header) {
 	en := s.log.After(h.Last() - 1)
 	push := en != nil && d.worthPushing(s, en)
-	for l := range d.links.all {
+	for l := range d.links.of(s) {
 		e := s.edge(l)
 		if l.phase != open || max(e.told, e.claim) >= h.Last() {
 			continue
@@ -100,7 +100,7 @@ func (d *downstream) worthPushing(s *source, en *history.Entry) bool {
 		return true
 	}
 	// Two hops make degree squared copies, few of which may land on one node.
-	degree := len(d.links.slots)
+	degree := len(d.links.slots) - 1
 	return size <= mediumBody && en.Via == s.id.Publisher && en.Batch.First == s.share.Sure &&
 		d.links.contacts >= max(largeSwarm, degree*degree*3/4)
 }

@@ -100,7 +100,7 @@ func (u *upstream) doubt(s *source, seq uint64, born instant) history.Share {
 	if share.Sure == 0 {
 		// Those that have answered without a Start know of nothing before seq since their own horizon.
 		share = history.Share{Maybe: 1, Sure: seq, Born: born, Prior: born}
-		for l := range u.links.all {
+		for l := range u.links.of(s) {
 			if l.phase == open && s.edge(l).low > 0 {
 				share.Prior = min(share.Prior, l.horizon-1)
 			}

@@ -112,6 +112,7 @@ func New(now time.Time, cfg Config, store *history.Store, env Env) *Tree {
 		*d = min(*d, Forever)
 	}
 	t := &Tree{tables: tables{cfg: cfg, env: env, origin: now, history: store, capacity: cfg.HistoryBytes}}
+	t.links.slots = []*link{writerSlot: nil}
 	t.sources.init(cfg.Self, -cfg.Replay)
 	t.report = reporter{
 		tables: &t.tables, due: worklist{at: never, bit: listedForReport}, orphaned: worklist{at: never, bit: listedAsOrphaned},
@@ -165,6 +166,9 @@ func (t *Tree) Receive(now time.Time, from peer.ID, m wire.Broadcast) {
 		return
 	}
 	l.heardAt = t.now
+	if about, ok := wire.SourceOf(m); ok && l.isWriter() && about.Publisher != from {
+		return
+	}
 	switch m := m.(type) {
 	case wire.Ask:
 		t.onAsk(l, m)

@@ -369,7 +369,7 @@ func (u *upstream) dropOrphans(s *source) {
 
 // findSponsor charges an unverified source to another neighbour that has named it, or removes it.
 func (u *upstream) findSponsor(s *source) {
-	for l := range u.links.all {
+	for l := range u.links.of(s) {
 		if s.edge(l).claim > 0 && l.unverified < MaxUnverified {
 			s.chargeTo(l)
 			return

@@ -35,9 +35,12 @@ type fate struct {
 const maxHolders = 32
 
 // arrived notes the payloads that the network has brought a node.
-func (a *account) arrived(n *node, d wire.Data) {
+func (a *account) arrived(n, from *node, d wire.Data) {
 	publisher := a.w.publisherOf(d.Batch.Source)
-	if d.Batch.Direct || n == publisher {
+	if n.writer && n != publisher && n.lacks|from.lacks == 0 {
+		a.w.violated("%s only publishes, and is sent payloads by %s", n, from)
+	}
+	if d.Batch.Direct || n == publisher || n.writer {
 		return
 	}
 	for seq, item := range d.Batch.All() {
@@ -76,7 +79,7 @@ func (a *account) left(n *node) {
 
 // debt describes a promise that is not kept yet, or returns "". The faults must have ended.
 func (a *account) debt() string {
-	members := a.w.members()
+	members := a.w.subscribers()
 	for _, publisher := range a.w.publishers {
 		known := a.known(publisher, members)
 		for _, n := range members {

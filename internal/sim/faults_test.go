@@ -25,6 +25,7 @@ var (
 type faults struct {
 	crashes, leaves, arrivals, oneShots, splits, resets bool
 	sleeps, longOutages, olderPeers, quorums            bool
+	firewalls, writers, sharedIPs                       bool
 
 	shortHistory, smallHistory, memoryPressure bool
 	slowReaders, replays, slowLinks            bool
@@ -46,10 +47,10 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 	for _, allowed := range []*bool{&o.crashes, &o.leaves, &o.arrivals, &o.splits, &o.resets} {
 		*allowed = o.oneIn(2)
 	}
-	for _, allowed := range []*bool{&o.oneShots, &o.slowReaders, &o.replays, &o.validators} {
+	for _, allowed := range []*bool{&o.oneShots, &o.slowReaders, &o.replays, &o.validators, &o.firewalls, &o.writers} {
 		*allowed = o.oneIn(3)
 	}
-	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission, &o.sleeps, &o.longOutages, &o.quorums} {
+	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission, &o.sleeps, &o.longOutages, &o.quorums, &o.sharedIPs} {
 		*allowed = o.oneIn(5)
 	}
 	o.olderPeers = o.oneIn(10)
@@ -81,8 +82,17 @@ func (o *ordeal) equip(n *node, cfg *topic.Config) {
 	if o.replays && o.oneIn(2) {
 		cfg.Replay = oneOf(o, time.Second, time.Minute, time.Hour)
 	}
-	if o.olderPeers && o.oneIn(2) {
-		n.lacks = wire.Supported
+	if o.firewalls {
+		n.hidden, n.dialable = n.address > 0 && n.address%3 > 0, topic.MayBeDialable
+		if n.hidden { // Its host may know, or be mistaken.
+			n.dialable = oneOf(o, topic.MayBeDialable, topic.MayBeDialable, topic.IsNotDialable, topic.IsDialable)
+		}
+	}
+	if n.writer = o.writers && n.address > 1 && n.address%4 == 3; o.olderPeers && !n.writer && !n.hidden && o.oneIn(2) {
+		n.lacks, n.dialable = oneOf(o, wire.Supported, wire.Roles), topic.IsDialable
+	}
+	if o.sharedIPs {
+		n.ip = oneOf(o, "", "a", "a", "a", "b")
 	}
 	if o.quorums {
 		cfg.Confirmations = oneOf(o, 1, 2, 3)
@@ -263,10 +273,10 @@ func (o *ordeal) owing() string {
 		return fmt.Sprintf("the overlay is in parts: %v", parts)
 	}
 	for _, publisher := range o.publishers {
-		if publisher.state == running && publisher.topic.Degree() >= publisher.confirmations && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
+		if publisher.state == running && publisher.topic.WhyFewer(publisher.confirmations) == nil && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
 			return fmt.Sprintf("%s has %d unsettled messages, and %d that wait", publisher, publisher.topic.Unsettled(), len(publisher.outbox.waiting))
 		}
-		for _, n := range o.members() {
+		for _, n := range o.subscribers() {
 			for i, m := range publisher.outbox.messages {
 				if why := o.deliveryOwed(publisher, m, n); why != "" {
 					return fmt.Sprintf("%s lacks message %d of %s, %s: %+v", n, i+1, publisher, why, *n.readers[0].cursor(publisher))
@@ -306,7 +316,7 @@ func describe(m wire.Message) string {
 		return fmt.Sprintf("Scout %s/%d %d-%d %+v", string(h.Publisher), h.Epoch, h.First, h.Last(), m)
 	case wire.Lack:
 		return fmt.Sprintf("Lack %s/%d %d depth:%d", string(m.Header.Publisher), m.Header.Epoch, m.Header.First, m.Depth)
-	case wire.Shuffle, wire.ForwardJoin:
+	case wire.Shuffle, wire.ForwardJoin, wire.Trial:
 		return strings.TrimPrefix(fmt.Sprintf("%T", m), "wire.")
 	case wire.Disconnect:
 		m.Contacts = nil

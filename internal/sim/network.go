@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -88,7 +89,7 @@ func (n *node) streamTo(p peer.ID) *end {
 		return e
 	}
 	to := n.w.current[p]
-	if e := to.endTo(n.ID); e != nil && e.far.node == n && e.far.state == unaware && !e.broken {
+	if e := to.endTo(n.ID); e != nil && e.far.node == n && e.far.state == unaware && !e.broken && !to.hidden {
 		e.far.attach() // Both dial at once, and one stream stays.
 		return e.far
 	}
@@ -134,7 +135,7 @@ func transfer(bytes, perSecond int) time.Duration {
 func (e *end) arrive(m wire.Message) {
 	n, from := e.node, e.far
 	switch {
-	case e.broken || muted(n, from.node):
+	case e.broken || muted(n, from.node) || e.state == unaware && n.hidden:
 		wait := peerTimeout
 		if e.state == unaware {
 			wait = dialTimeout
@@ -147,6 +148,9 @@ func (e *end) arrive(m wire.Message) {
 		from.failAt(max(n.w.now+e.latency, e.controlAt))
 		return
 	case e.state == unaware:
+		if n.dialable == topic.MayBeDialable {
+			n.dialable = topic.IsDialable
+		}
 		// The hello of a new stream replaces an old one.
 		old := n.endTo(from.node.ID)
 		if e.attach(); old != nil {
@@ -164,7 +168,7 @@ func (e *end) arrive(m wire.Message) {
 		}
 	})
 	if d, ok := m.(wire.Data); ok {
-		n.w.account.arrived(n, d)
+		n.w.account.arrived(n, from.node, d)
 		n.w.tally.copies += int(d.Batch.Count) - d.Batch.Stubs
 		from.drained(frameSize(m))
 	}
@@ -225,7 +229,7 @@ func frameSize(m wire.Message) int {
 		return frame + record*len(m.Contacts)
 	case wire.Shuffle:
 		return frame + record*len(m.Contacts)
-	case wire.ForwardJoin:
+	case wire.ForwardJoin, wire.Trial:
 		return frame + record
 	}
 	return frame

@@ -20,6 +20,7 @@ const (
 	maxMessageSize = 1 << 20
 	historyBytes   = 64 << 20
 	memoryLimit    = 256 << 20
+	maxClients     = 256
 	patience       = 2 * time.Second
 	slowValidator  = 25 * time.Millisecond
 )
@@ -44,6 +45,10 @@ type traits struct {
 	connected     bool          // its host has connections to other members
 	lacks         wire.Features // of the protocol's extensions
 	confirmations int
+	hidden        bool           // nobody can dial it
+	dialable      topic.Dialable // as far as its host knows
+	writer        bool           // it only publishes
+	ip            string         // shared with others, or empty
 }
 
 // A node is one run of one peer's program. A restart makes a new node with the
@@ -92,12 +97,12 @@ func (w *world) start(address int, contacts ...*node) *node {
 	}
 	cfg := topic.Config{
 		Self: n.source(), Active: w.cfg.Active, Passive: w.cfg.Passive, Rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0)),
-		MaxMessageSize: maxMessageSize, HistoryAge: w.cfg.History, HistoryBytes: historyBytes, Patience: patience, Timeout: peerTimeout, Confirmations: 1,
+		MaxMessageSize: maxMessageSize, HistoryAge: w.cfg.History, HistoryBytes: historyBytes, Patience: patience, Timeout: peerTimeout, Confirmations: 1, Clients: maxClients,
 	}
 	if w.vary != nil {
 		w.vary(n, &cfg)
 	}
-	cfg.Validate, n.confirmations = n.judging > 0, cfg.Confirmations
+	cfg.Validate, cfg.PublishOnly, n.confirmations, n.Address = n.judging > 0, n.writer, cfg.Confirmations, n.ip
 	n.filter = topic.Filter{
 		Self: n.ID, MaxMessageSize: cfg.MaxMessageSize,
 		Blocked:   func(p peer.ID) bool { return slices.Contains(n.blocks, p) },
@@ -211,7 +216,7 @@ func (n *node) receive(from *node, m wire.Message) {
 		if !n.filter.Admits(from.ID) {
 			n.topic.Exclude(from.ID)
 			if request, ok := m.(wire.Request); ok {
-				n.Send(from.Contact, wire.Disconnect{Link: request.Link, Reason: wire.Refused})
+				n.Send(from.Contact, wire.Disconnect{Link: request.Link, Reason: wire.Barred})
 				n.Release(from.ID)
 			}
 		} else if m = n.filter.Membership(m); m != nil {
@@ -234,6 +239,7 @@ func (n *node) crash(silently bool) {
 	}
 	for _, e := range n.ends {
 		if silently || muted(n, e.far.node) {
+			e.far.broken = true
 			e.far.watch()
 		} else {
 			e.reset()
@@ -248,6 +254,8 @@ func (n *node) String() string { return string(n.ID) }
 // The rest is the topic's Env.
 
 func (n *node) Self() wire.Contact { return n.Contact }
+
+func (n *node) Dialable() topic.Dialable { return n.dialable }
 
 func (n *node) Unreported(uint64) {}
 

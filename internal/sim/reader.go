@@ -91,7 +91,9 @@ func (r *reader) hearMessage(publisher *node, seq uint64, e topic.Event) {
 	if w.err != nil {
 		return
 	}
-	r.cursor(publisher).next++
+	if r.cursor(publisher).next++; n.writer && n != publisher {
+		w.violated("%s only publishes, and gets message %d of %s", n, seq, publisher)
+	}
 	m := publisher.outbox.messages[seq-1]
 	if n != publisher && (n.judging > 0 && n.rejects(m.payload) || len(m.payload) > n.filter.MaxMessageSize) {
 		w.violated("%s gets message %d of %s, which it should refuse", n, seq, publisher)
@@ -137,7 +139,7 @@ func (r *reader) hearGap(e topic.Event) {
 
 func (r *reader) hearUncertain(e topic.Event) {
 	w := r.node.w
-	if w.tally.uncertain++; w.account.healthy {
+	if w.account.healthy && !r.node.topic.Leaving() { // One that leaves does not look for an older member.
 		w.violated("%s is told of an uncertain gap in a healthy topic: %d of %q", r.node, e.Count, string(e.Source.Publisher))
 	}
 	if e.Source.Epoch == 0 {
@@ -166,7 +168,7 @@ func (r *reader) hearDirect(e topic.Event) {
 func (r *reader) hearNeighbor(e topic.Event) {
 	n := r.node
 	switch i := slices.Index(n.neighbors, e.Peer); {
-	case e.Kind == topic.NeighborUp && (i >= 0 || len(n.neighbors) == n.w.cfg.Active):
+	case e.Kind == topic.NeighborUp && (i >= 0 || len(n.neighbors) >= n.w.cfg.Active+maxClients):
 		n.w.violated("%s takes %s as a neighbour beside %q", n, string(e.Peer), n.neighbors)
 	case e.Kind == topic.NeighborUp:
 		n.neighbors = append(n.neighbors, e.Peer)

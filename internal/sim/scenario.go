@@ -3,6 +3,8 @@ package sim
 import (
 	"slices"
 	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
 const (
@@ -73,15 +75,29 @@ func (s *scenario) phase(name string, d time.Duration) {
 
 // form has each node join through a random earlier one, or all through the first.
 func (s *scenario) form() {
+	if s.cfg.Undialable > 0 {
+		s.vary = s.hide
+	}
 	first := s.start(0)
+	contacts := []*node{first}
 	for i := 1; i < s.cfg.Nodes; i++ {
 		if s.cfg.Stampede {
 			s.start(i, first)
 		} else {
-			s.after(joinPeriod*time.Duration(i)/time.Duration(s.cfg.Nodes), func() { s.start(i, s.anyOf(s.nodes)) })
+			s.after(joinPeriod*time.Duration(i)/time.Duration(s.cfg.Nodes), func() {
+				if n := s.start(i, s.anyOf(contacts)); !n.hidden {
+					contacts = append(contacts, n)
+				}
+			})
 		}
 	}
 	s.phase("joining", joinPeriod+settlePeriod)
+}
+
+// hide makes an even share of the nodes undialable, and never the first.
+func (s *scenario) hide(n *node, _ *topic.Config) {
+	upTo := func(count int) int { return int(float64(count)*s.cfg.Undialable + 1e-6) }
+	n.hidden, n.dialable = upTo(n.serial+1) > upTo(n.serial), topic.MayBeDialable
 }
 
 // publishAll schedules count messages from each publisher, and returns how long that takes.
@@ -122,7 +138,10 @@ func (s *scenario) churn(period time.Duration) {
 			} else {
 				(*slot).leave()
 			}
-			contacts := s.members()
+			contacts := slices.DeleteFunc(s.members(), func(n *node) bool { return n.hidden })
+			if len(contacts) == 0 {
+				contacts = s.nodes[:1]
+			}
 			*slot = s.start(len(s.nodes), s.anyOf(contacts), s.anyOf(contacts))
 		})
 	}

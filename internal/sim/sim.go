@@ -36,12 +36,13 @@ type Config struct {
 	Passive    int           // the size of the passive view
 	History    time.Duration // how long messages are kept for repair
 
-	Stampede  bool          // all nodes join through the first, at one instant
-	Crash     float64       // the share of nodes that crash at one instant
-	Churn     float64       // the share of nodes replaced each second, while messages are published
-	Silent    bool          // crashed nodes vanish, instead of resetting their connections
-	Partition time.Duration // how long half of the nodes are cut off from the others
-	Idle      time.Duration // how long to watch the swarm at the end, with nothing published
+	Undialable float64       // the share of nodes that listen where nobody can reach them; then no node knows at first whether it does
+	Stampede   bool          // all nodes join through the first, at one instant
+	Crash      float64       // the share of nodes that crash at one instant
+	Churn      float64       // the share of nodes replaced each second, while messages are published
+	Silent     bool          // crashed nodes vanish, instead of resetting their connections
+	Partition  time.Duration // how long half of the nodes are cut off from the others
+	Idle       time.Duration // how long to watch the swarm at the end, with nothing published
 
 	// Progress, if set, is told the phase of the run and the share of it that is done.
 	Progress func(phase string, done float64)
@@ -75,6 +76,8 @@ func (c *Config) Check() error {
 		return fmt.Errorf("nodes is %d, want 2 to %d", c.Nodes, MaxNodes)
 	case !(c.Crash >= 0 && c.Crash < 1):
 		return fmt.Errorf("crash is %v, want a fraction from 0 to below 1", c.Crash)
+	case !(c.Undialable >= 0 && c.Undialable < 1):
+		return fmt.Errorf("undialable is %v, want a fraction from 0 to below 1", c.Undialable)
 	case c.Survivors() < 2:
 		return fmt.Errorf("a crash of %v leaves fewer than 2 of %d nodes", c.Crash, c.Nodes)
 	case !(c.Churn >= 0 && c.Churn <= 0.5):
@@ -123,7 +126,7 @@ type Result struct {
 	P99       int     `json:"p99_ms"`
 
 	Components int     `json:"components"` // connected parts of the overlay at the end
-	Neighbors  float64 `json:"neighbors"`  // the mean size of the active view
+	Neighbors  float64 `json:"neighbors"`  // how many the mean node has
 	Contacts   float64 `json:"contacts"`   // the mean size of the passive view
 
 	// Traffic is the mean that one node sends, in frames, without transport overhead.

@@ -10,7 +10,6 @@ type tally struct {
 	all       int // deliveries, whenever published
 	copies    int // payloads received, likewise
 	gaps      int
-	uncertain int // gaps, not messages
 }
 
 func (t *tally) note(n *node, m *message, hops int) {

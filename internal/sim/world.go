@@ -104,6 +104,11 @@ func (w *world) members() []*node {
 	return slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool { return n.state != running || n.topic.Leaving() })
 }
 
+// subscribers returns the members but for those that only publish.
+func (w *world) subscribers() []*node {
+	return slices.DeleteFunc(w.members(), func(n *node) bool { return n.writer })
+}
+
 // anyOf returns a random node of the list.
 func (w *world) anyOf(nodes []*node) *node { return nodes[w.rand.IntN(len(nodes))] }
 
@@ -133,7 +138,7 @@ func (w *world) heal() {
 // unrest describes something about the views that cannot last, or returns "".
 func (w *world) unrest() string {
 	for _, n := range w.members() {
-		if n.topic.Contacts() > w.cfg.Passive || len(n.topic.Neighbors()) != len(n.neighbors) {
+		if n.topic.Contacts() > w.cfg.Passive || n.topic.Degree()-n.topic.Clients() > w.cfg.Active || len(n.topic.Neighbors()) != len(n.neighbors) {
 			w.violated("%s has %d contacts and the neighbours %q, and was told of %q", n, n.topic.Contacts(), n.topic.Neighbors(), n.neighbors)
 		}
 		for _, p := range n.neighbors {
@@ -168,7 +173,7 @@ func (w *world) rest(limit time.Duration, done func() bool) {
 // components returns the members by connected part of the overlay, the largest first.
 func (w *world) components() (parts [][]*node) {
 	seen := make([]bool, len(w.nodes))
-	for _, root := range w.members() {
+	for _, root := range w.subscribers() {
 		if seen[root.serial] {
 			continue
 		}
@@ -176,7 +181,7 @@ func (w *world) components() (parts [][]*node) {
 		part := []*node{root}
 		for i := 0; i < len(part); i++ {
 			for _, p := range part[i].neighbors {
-				if n := w.current[p]; n.state == running && !seen[n.serial] {
+				if n := w.current[p]; n.state == running && !n.writer && !seen[n.serial] {
 					seen[n.serial] = true
 					part = append(part, n)
 				}

@@ -35,6 +35,10 @@ func (f *Filter) Membership(m wire.Membership) wire.Membership {
 		if excluded(m.Joiner) {
 			return nil
 		}
+	case wire.Trial:
+		if excluded(m.Client) {
+			return nil
+		}
 	case wire.Shuffle:
 		m.Contacts = slices.DeleteFunc(m.Contacts, excluded)
 		return m

@@ -68,7 +68,7 @@ func (t *Topic) Leaving() bool { return t.leave.stage != staying }
 
 // NeedsNeighbor reports whether a new link could carry waiting messages away. It may be called at any time.
 func (t *Topic) NeedsNeighbor() bool {
-	return len(t.neighbors) == 0 && t.Unsettled() > 0 || t.leave.reach != hyparview.Nobody
+	return t.Unsettled() > 0 && !t.ledger.linked() || t.leave.reach != hyparview.Nobody
 }
 
 func (t *Topic) askToLeave(n *neighbor) {
@@ -99,18 +99,17 @@ func (t *Topic) onLeaveMessage(n *neighbor, m wire.Broadcast) {
 // answerLeave tells a leaving neighbour what we have yet to send it of our own.
 func (t *Topic) answerLeave(n *neighbor) {
 	m := wire.Answer{Leaving: true, Epoch: t.cfg.Self.Epoch}
-	if lane := &t.ledger.lanes[treeLane]; lane.assigned > lane.settled {
+	if lane := &t.ledger.lanes[treeLane]; !n.writer && lane.assigned > lane.settled {
 		m.Published = lane.assigned
 	}
-	lane := &t.ledger.lanes[directLane]
-	if w := lane.witness(n); lane.assigned >= max(w.first, w.answered+1) {
+	if lane := &t.ledger.lanes[directLane]; !n.writer && lane.assigned >= max(lane.witness(n).first, lane.witness(n).answered+1) {
 		m.Direct = lane.assigned
 	}
 	t.env.Send(wire.Contact{ID: n.id}, m)
 }
 
 func (t *Topic) onLeaveAnswer(n *neighbor, m wire.Answer) {
-	if n.ours = answered; t.leave.stage == flushing {
+	if n.ours = answered; t.leave.stage == flushing && !t.cfg.PublishOnly {
 		theirs := plumtree.Position{Source: batch.Source{Publisher: n.id, Epoch: m.Epoch}, Seq: m.Published}
 		n.debts, n.directDebt = append(t.tree.Offered(n.id), theirs), m.Direct
 	}
@@ -161,7 +160,7 @@ func (t *Topic) advanceLeave() {
 // stayers counts the neighbours that have not said that they leave.
 func (t *Topic) stayers() (count int) {
 	for _, n := range t.neighbors {
-		if n.theirs == unsaid {
+		if n.theirs == unsaid && !n.writer {
 			count++
 		}
 	}
@@ -193,7 +192,7 @@ func (t *Topic) canvass() (unkept int) {
 		d.reach = hyparview.Trusted
 	}
 	for _, n := range t.neighbors {
-		if n.theirs != unsaid || n.ours == answered && unkept > 0 && !hopeful {
+		if n.writer || n.theirs != unsaid || n.ours == answered && unkept > 0 && !hopeful {
 			t.view.RuleOut(n.id)
 		}
 	}
@@ -213,7 +212,7 @@ func (t *Topic) flushed() bool {
 		t.tree.SetConfirming(t.time(), plumtree.ConfirmIfLast)
 	}
 	t.settleIfLast()
-	if d.wakeAt = never; !t.over(&d.own, t.Unsettled()) {
+	if d.wakeAt = never; (t.ledger.linked() || t.seeking()) && !t.over(&d.own, t.Unsettled()) {
 		d.wakeAt = d.own.until
 	}
 	for _, wait := range [...]struct {

@@ -97,7 +97,9 @@ func (l *ledger) sealedUpTo(m Marks) bool {
 	return l.lanes[treeLane].sealed >= m[treeLane] && l.lanes[directLane].sealed >= m[directLane]
 }
 
-func (l *ledger) linked() bool { return len(*l.neighbors) > 0 }
+func (l *ledger) linked() bool {
+	return slices.ContainsFunc(*l.neighbors, func(n *neighbor) bool { return !n.writer })
+}
 
 // assign gives a message its seq, and its place in a draft.
 func (l *ledger) assign(h *Handle, payload []byte, direct bool, receipt func(Outcome)) {
@@ -127,12 +129,17 @@ func (l *ledger) seal(b *batch.Batch) {
 	}
 	l.directs.add(b, l.now)
 	for _, n := range *l.neighbors {
-		l.env.Send(wire.Contact{ID: n.id}, wire.Data{Batch: b})
+		if !n.writer {
+			l.env.Send(wire.Contact{ID: n.id}, wire.Data{Batch: b})
+		}
 	}
 	l.decide(directLane, false)
 }
 
 func (l *ledger) linkUp(n *neighbor) {
+	if n.writer {
+		return
+	}
 	tree, direct := &l.lanes[treeLane], &l.lanes[directLane]
 	// A peer is one witness, however often it links. It repeats its word on the new link.
 	tree.witnesses = slices.DeleteFunc(tree.witnesses, func(w *witness) bool { return w.neighbor.id == n.id })
@@ -143,9 +150,12 @@ func (l *ledger) linkUp(n *neighbor) {
 // linkDown keeps a neighbour as a witness of the direct messages that it was sent. After
 // a graceful end it also keeps the last few leavers, whose word may yet come to count.
 func (l *ledger) linkDown(n *neighbor, graceful bool) {
+	if n.writer {
+		return
+	}
 	tree, direct := &l.lanes[treeLane], &l.lanes[directLane]
 	w := tree.witness(n)
-	if w.last, w.firm = 0, 0; graceful && n.theirs != unsaid && len(tree.witnesses) <= 2*l.cfg.Active {
+	if w.last, w.firm = 0, 0; graceful && n.theirs != unsaid && len(tree.witnesses) <= len(*l.neighbors)+2*l.cfg.Active {
 		w.last = w.answered
 	}
 	direct.witness(n).last = direct.sealed

@@ -10,7 +10,7 @@ func (t *Topic) Usage() (u budget.Usage) {
 	}
 	u.Buffered = t.tree.Buffered()
 	u.Total = t.history.Bytes() + t.readers.eventBytes() + u.Buffered + t.ledger.unsealed
-	if u.Pinned = u.Buffered; len(t.neighbors) > 0 { // With none, a level gives up our waiting messages.
+	if u.Pinned = u.Buffered; t.ledger.linked() { // With none, a level gives up our waiting messages.
 		u.Pinned += t.ledger.unsealed + t.history.Pinned()
 	}
 	return u

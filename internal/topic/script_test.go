@@ -153,3 +153,5 @@ func (s *script) expectOutcomes(want ...Outcome) {
 	}
 	s.outcomes = nil
 }
+
+func (*script) Dialable() Dialable { return IsDialable }

@@ -18,7 +18,6 @@ package topic
 
 import (
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -35,10 +34,22 @@ import (
 // Forever is the longest duration in a Config, so that sums of them cannot overflow.
 const Forever = plumtree.Forever
 
+// Dialable is what a host knows of being dialled.
+type Dialable = hyparview.Dialable
+
+// Its values.
+const (
+	IsDialable    = hyparview.Yes
+	MayBeDialable = hyparview.Perhaps
+	IsNotDialable = hyparview.No
+)
+
 // Config is what a Topic is made with.
 type Config struct {
 	Self            batch.Source
 	Active, Passive int // the sizes of the views
+	Clients         int // how many clients and writers we serve
+	PublishOnly     bool
 	Confirmations   int // how many neighbours must have a message of ours; at least 1
 	MaxMessageSize  int
 	HistoryAge      time.Duration
@@ -65,6 +76,8 @@ type Env interface {
 	Moving(p peer.ID) bool
 	// Self returns our current record.
 	Self() wire.Contact
+	// Dialable returns what the host knows of being dialled. A Tick is due when that changes.
+	Dialable() Dialable
 	// WantPeers invites a later call of [Topic.Suggest].
 	WantPeers()
 	// Validate asks for a later call of [Topic.Validated].
@@ -90,9 +103,9 @@ type Topic struct {
 	leave     departure
 	handles   []*Handle // those that have not ended
 
-	searching    bool    // the caller is looking for peers by its own means
-	failing      error   // the failure that this step handles
-	lastError    error   // the latest failure of a peer, while we have no neighbour
+	searching    bool  // the caller is looking for peers by its own means
+	failing      error // the failure that this step handles
+	setbacks     setbacks
 	furtherUntil instant // the Tree wants another neighbour until then
 	level        int     // the node's memory level; 0 for none
 	stats        Stats
@@ -111,6 +124,7 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 	t := &Topic{cfg: cfg, env: env, step: step{origin: now}, history: new(history.Store)}
 	t.view = hyparview.New(hyparview.Config{
 		Self: cfg.Self.Publisher, Active: cfg.Active, Passive: cfg.Passive, Timeout: cfg.Timeout, Rand: cfg.Rand,
+		Clients: cfg.Clients, Writer: cfg.PublishOnly,
 	}, viewEnv{env, t})
 	t.tree = plumtree.New(now, plumtree.Config{
 		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
@@ -118,6 +132,9 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 	}, t.history, treeEnv{env, t})
 	t.ledger = ledger{cfg: &t.cfg, step: &t.step, env: env, neighbors: &t.neighbors, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
 	t.readers = readers{step: &t.step, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
+	if cfg.Confirmations > 1 {
+		t.Want(cfg.Confirmations)
+	}
 	return t
 }
 
@@ -185,6 +202,9 @@ func (t *Topic) Bootstrap(peers ...wire.Contact) { t.view.Bootstrap(t.time(), pe
 // Suggest names peers that speak the protocol but may not be in the topic.
 func (t *Topic) Suggest(peers ...wire.Contact) { t.view.Suggest(t.time(), peers...) }
 
+// Want makes even a client look for n neighbours from now on.
+func (t *Topic) Want(n int) { t.view.Want(t.time(), n) }
+
 // SetSearching says whether the caller may be about to name more peers.
 func (t *Topic) SetSearching(searching bool) { t.searching = searching }
 
@@ -195,14 +215,14 @@ func (t *Topic) seeking() bool {
 
 // Stale reports whether Receive would take nothing from m that a signature must
 // vouch for. Any other batch or header must be verified first.
-func (t *Topic) Stale(m wire.Broadcast) bool { return t.tree.Stale(m) }
+func (t *Topic) Stale(m wire.Broadcast) bool { return t.ignores(m) || t.tree.Stale(m) }
 
 // Receive takes a message of the topic that has passed a [Filter].
 func (t *Topic) Receive(from wire.Contact, m wire.Message) {
 	switch m := m.(type) {
 	case wire.Membership:
-		if d, ok := m.(wire.Disconnect); ok && d.Reason == wire.Left && len(t.neighbors) == 0 {
-			t.lastError = fmt.Errorf("peer %s is not in the topic", from.ID)
+		if d, ok := m.(wire.Disconnect); ok {
+			t.setbacks.note(from.ID, refusals[d.Reason])
 		}
 		t.view.Receive(t.time(), from, m)
 	case wire.Broadcast:
@@ -210,9 +230,13 @@ func (t *Topic) Receive(from wire.Contact, m wire.Message) {
 		if n == nil {
 			return // It was sent before the link ended.
 		}
+		if t.ignores(m) {
+			t.decline(n, m)
+			return
+		}
 		t.tree.SetContacts(t.view.Contacts())
 		t.tree.Receive(t.time(), from.ID, m)
-		if confirm, ok := m.(wire.Confirm); ok && confirm.Source == t.cfg.Self {
+		if confirm, ok := m.(wire.Confirm); ok && confirm.Source == t.cfg.Self && !n.writer {
 			t.ledger.onConfirm(n, confirm)
 		}
 		t.onLeaveMessage(n, m)
@@ -227,11 +251,13 @@ func (t *Topic) Exclude(p peer.ID) {
 		t.env.Scrub(p)
 	}
 	t.view.Drop(t.time(), p)
+	t.NotAdmitted(p)
 }
 
 // Failed reports that a dial or a stream failed, and that whatever was queued for p is lost.
 func (t *Topic) Failed(p peer.ID, cause error) {
-	t.failing, t.lastError = cause, fmt.Errorf("peer %s: %w", p, cause)
+	t.failing = cause
+	t.setbacks.note(p, cause)
 	t.view.Failed(t.time(), p)
 	t.failing = nil
 }
@@ -248,7 +274,7 @@ func (t *Topic) Validated(j *plumtree.Job, b *batch.Batch, through uint64) {
 	t.tree.Validated(t.time(), j, b, through)
 }
 
-// Neighbors returns the active view, oldest link first. It may be called at any time.
+// Neighbors returns the peers that we have a link with, oldest link first. It may be called at any time.
 func (t *Topic) Neighbors() []peer.ID {
 	ids := make([]peer.ID, len(t.neighbors))
 	for i, n := range t.neighbors {
@@ -257,23 +283,25 @@ func (t *Topic) Neighbors() []peer.ID {
 	return ids
 }
 
-// Degree returns the size of the active view. It may be called at any time.
+// Degree returns how many they are. It may be called at any time.
 func (t *Topic) Degree() int { return len(t.neighbors) }
+
+// Clients returns how many of them are clients or writers.
+func (t *Topic) Clients() int { return t.view.Clients() }
+
+// Servers returns how many of them serve us as one.
+func (t *Topic) Servers() int {
+	if t.view.Role().Served() {
+		return t.Degree() - t.Clients()
+	}
+	return 0
+}
 
 // Contacts returns the size of the passive view.
 func (t *Topic) Contacts() int { return t.view.Contacts() }
 
 // Parent returns the neighbour that feeds us a source, or "".
 func (t *Topic) Parent(id batch.Source) peer.ID { return t.tree.Parent(id) }
-
-// WhyAlone returns the latest failure of a peer if there is no neighbour, or nil.
-// It may be called at any time.
-func (t *Topic) WhyAlone() error {
-	if len(t.neighbors) > 0 {
-		return nil
-	}
-	return t.lastError
-}
 
 // Stats returns the figures so far. It may be called at any time.
 func (t *Topic) Stats() Stats {
@@ -285,11 +313,12 @@ func (t *Topic) Stats() Stats {
 
 // A neighbor is what the topic keeps about a link, beside the View and the Tree.
 type neighbor struct {
-	id peer.ID
+	id     peer.ID
+	writer bool // it only publishes, and so can neither confirm nor keep anything
 	parting
 }
 
-// neighbors mirrors the active view, in its order.
+// neighbors mirrors the View's links, in their order.
 type neighbors []*neighbor
 
 func (all neighbors) find(p peer.ID) *neighbor {
@@ -301,6 +330,15 @@ func (all neighbors) find(p peer.ID) *neighbor {
 	return nil
 }
 
+func (all neighbors) readers() (count int) {
+	for _, n := range all {
+		if !n.writer {
+			count++
+		}
+	}
+	return count
+}
+
 var errLinkLost = errors.New("the peer has lost the link")
 
 // viewEnv passes the View's links on to the other parts.
@@ -309,13 +347,21 @@ type viewEnv struct {
 	t *Topic
 }
 
-func (e viewEnv) Send(to wire.Contact, m wire.Membership) { e.Env.Send(to, m) }
+func (e viewEnv) Send(to wire.Contact, m wire.Membership) {
+	if _, ok := m.(wire.Request); ok && e.t.neighbors.find(to.ID) == nil {
+		e.t.setbacks.asked(to.ID)
+	}
+	e.Env.Send(to, m)
+}
 
-func (e viewEnv) Up(p peer.ID) {
-	t, n := e.t, &neighbor{id: p}
-	t.neighbors, t.lastError = append(t.neighbors, n), nil
+func (e viewEnv) Up(p peer.ID, role wire.Role) {
+	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer}
+	t.neighbors = append(t.neighbors, n)
+	if t.setbacks.clear(p); n.writer {
+		t.setbacks.note(p, errWriter)
+	}
 	t.readers.notify(Event{Kind: NeighborUp, Peer: p})
-	t.tree.LinkUp(t.time(), p)
+	t.tree.LinkUp(t.time(), p, n.writer)
 	t.ledger.linkUp(n)
 	if t.leave.stage != staying {
 		t.askToLeave(n)
@@ -325,7 +371,7 @@ func (e viewEnv) Up(p peer.ID) {
 func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 	t, n := e.t, e.t.neighbors.find(p)
 	t.neighbors = slices.DeleteFunc(t.neighbors, func(other *neighbor) bool { return other == n })
-	if why == hyparview.Failed && len(t.neighbors) == 0 {
+	if why == hyparview.Failed && !n.writer && !t.ledger.linked() && !t.cfg.PublishOnly {
 		t.tree.CutOff(p)
 	}
 	t.tree.LinkDown(t.time(), p, why == hyparview.Evicted)

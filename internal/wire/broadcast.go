@@ -113,6 +113,29 @@ func AddSpan(spans []Span, first, last uint64) []Span {
 // MaxSpans is the most spans in one Confirm.
 const MaxSpans = 2 * batch.MaxCount
 
+// SourceOf returns the source that m concerns, unless it concerns the link.
+func SourceOf(m Broadcast) (source batch.Source, ok bool) {
+	switch m := m.(type) {
+	case Data:
+		return m.Batch.Source, true
+	case Scout:
+		return m.Header.Source, true
+	case Lack:
+		return m.Header.Source, true
+	case Notice:
+		return m.Source, true
+	case Graft:
+		return m.Source, true
+	case Prune:
+		return m.Source, true
+	case Have:
+		return m.Source, true
+	case Confirm:
+		return m.Source, true
+	}
+	return source, false
+}
+
 // FollowsData reports whether m must not overtake the Data queued before it.
 func FollowsData(m Message) bool {
 	switch m := m.(type) {

@@ -189,23 +189,29 @@ func (d *Decoder) decodeOfTopic(f *pb.Frame) Message {
 			Leaving: m.GetLeaving(), Epoch: m.GetEpoch(), Published: seq(m.GetPublished()), Direct: seq(m.GetDirect()),
 		}
 	case *pb.Frame_Request:
-		m := Request{Link: LinkID(kind.Request.GetLink()), Kind: Spare}
+		m := Request{Link: LinkID(kind.Request.GetLink()), Kind: Spare, Role: role(kind.Request.GetRole())}
 		if k := kind.Request.GetKind(); k >= 0 && k <= pb.Request_KIND_MERGE {
 			m.Kind = RequestKind(k)
 		}
 		return m
 	case *pb.Frame_Accept:
-		return Accept{Link: LinkID(kind.Accept.GetLink())}
+		return Accept{Link: LinkID(kind.Accept.GetLink()), Role: role(kind.Accept.GetRole())}
 	case *pb.Frame_Disconnect:
 		contacts := d.decodeContacts(kind.Disconnect.GetContacts())
 		m := Disconnect{Link: LinkID(kind.Disconnect.GetLink()), Reason: Refused, Contacts: contacts}
-		if r := kind.Disconnect.GetReason(); r >= 0 && r <= pb.Disconnect_REASON_REFUSED {
+		if r := kind.Disconnect.GetReason(); r >= 0 && r <= pb.Disconnect_REASON_BARRED {
 			m.Reason = Reason(r)
 		}
 		return m
 	case *pb.Frame_ForwardJoin:
 		if joiner, ok := d.records.open(kind.ForwardJoin.GetJoiner()); ok {
 			return ForwardJoin{Joiner: joiner, TTL: hops(kind.ForwardJoin.GetTtl())}
+		}
+	case *pb.Frame_Load:
+		return Load{Clients: int(min(kind.Load.GetClients(), math.MaxInt32/2))}
+	case *pb.Frame_Trial:
+		if client, ok := d.records.open(kind.Trial.GetClient()); ok {
+			return Trial{Client: client}
 		}
 	case *pb.Frame_Shuffle:
 		contacts := d.decodeContacts(kind.Shuffle.GetContacts())
@@ -225,6 +231,14 @@ func (d *Decoder) decodeContacts(envelopes [][]byte) (contacts []Contact) {
 
 func duration(nanoseconds uint64) time.Duration {
 	return time.Duration(min(nanoseconds, uint64(MaxAge)))
+}
+
+// role takes one that it does not know for a client's, which is owed everything and trusted with least.
+func role(r pb.Role) Role {
+	if r < 0 || r > pb.Role_ROLE_WRITER {
+		return Client
+	}
+	return Role(r)
 }
 
 func seq(n uint64) uint64 { return min(n, batch.MaxSeq) }

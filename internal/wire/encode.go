@@ -45,10 +45,10 @@ type Encoder struct {
 func (e *Encoder) Append(buf []byte, topic string, m Message) (head, body []byte, err error) {
 	f := &e.frame
 	defer f.Reset()
-	var source batch.Source
 	switch m := m.(type) {
 	case Broadcast:
-		source, body = encodeBroadcast(f, m)
+		source, _ := SourceOf(m)
+		body = encodeBroadcast(f, m)
 		e.setName(name{topic, source})
 	case Membership:
 		encodeMembership(f, m)
@@ -102,7 +102,7 @@ func (e *Encoder) setName(n name) {
 	e.frame.Name = &pb.Name{Topic: []byte(n.topic), Publisher: []byte(n.source.Publisher), Epoch: n.source.Epoch}
 }
 
-func encodeBroadcast(f *pb.Frame, m Broadcast) (source batch.Source, body []byte) {
+func encodeBroadcast(f *pb.Frame, m Broadcast) (body []byte) {
 	switch m := m.(type) {
 	case Data:
 		f.Kind = &pb.Frame_Data{Data: &pb.Data{
@@ -110,36 +110,29 @@ func encodeBroadcast(f *pb.Frame, m Broadcast) (source batch.Source, body []byte
 			Start: m.Start.Seq, StartAge: uint64(m.Start.Age), Doubt: m.Start.Doubt, PriorAge: uint64(m.Start.Prior),
 			Skipped: m.Skipped, Scouted: m.Scouted, Repair: m.Repair,
 		}}
-		return m.Batch.Source, m.Batch.Body
+		return m.Batch.Body
 	case Scout:
 		f.Kind = &pb.Frame_Scout{Scout: &pb.Scout{
 			Header: encodeHeader(m.Header, m.Header.Root[:]),
 			Start:  m.Start.Seq, StartAge: uint64(m.Start.Age), Doubt: m.Start.Doubt, PriorAge: uint64(m.Start.Prior),
 			Expired: m.Expired, Age: uint64(m.Age),
 		}}
-		source = m.Header.Source
 	case Notice:
 		f.Kind = &pb.Frame_Notice{Notice: &pb.Notice{Seq: m.Seq, Age: uint64(m.Age), Early: m.Early}}
-		source = m.Source
 	case Lack:
 		f.Kind = &pb.Frame_Lack{Lack: &pb.Lack{Header: encodeHeader(m.Header, m.Header.Root[:]), Stubs: m.Stubs, Depth: uint32(m.Depth)}}
-		source = m.Header.Source
 	case Graft:
 		f.Kind = &pb.Frame_Graft{Graft: &pb.Graft{Watermark: m.Watermark, Resend: m.Resend}}
-		source = m.Source
 	case Prune:
 		f.Kind = &pb.Frame_Prune{Prune: &pb.Prune{}}
-		source = m.Source
 	case Have:
 		f.Kind = &pb.Frame_Have{Have: &pb.Have{Low: m.Low, Watermark: m.Watermark, Age: uint64(m.Age), Stuck: m.Stuck}}
-		source = m.Source
 	case Confirm:
 		confirm := &pb.Confirm{Watermark: m.Watermark, Unread: m.Unread, Direct: m.Direct, Kept: m.Kept}
 		for _, span := range m.Refused {
 			confirm.Refused = append(confirm.Refused, span.First, span.Last)
 		}
 		f.Kind = &pb.Frame_Confirm{Confirm: confirm}
-		source = m.Source
 	case Ask:
 		f.Kind = &pb.Frame_Ask{Ask: &pb.Ask{Leaving: m.Leaving}}
 	case Answer:
@@ -148,7 +141,7 @@ func encodeBroadcast(f *pb.Frame, m Broadcast) (source batch.Source, body []byte
 			Leaving: m.Leaving, Epoch: m.Epoch, Published: m.Published, Direct: m.Direct,
 		}}
 	}
-	return source, nil
+	return nil
 }
 
 func encodeHeader(h *batch.Header, root []byte) *pb.Header {
@@ -158,15 +151,19 @@ func encodeHeader(h *batch.Header, root []byte) *pb.Header {
 func encodeMembership(f *pb.Frame, m Membership) {
 	switch m := m.(type) {
 	case Request:
-		f.Kind = &pb.Frame_Request{Request: &pb.Request{Link: uint64(m.Link), Kind: pb.Request_Kind(m.Kind)}}
+		f.Kind = &pb.Frame_Request{Request: &pb.Request{Link: uint64(m.Link), Kind: pb.Request_Kind(m.Kind), Role: pb.Role(m.Role)}}
 	case Accept:
-		f.Kind = &pb.Frame_Accept{Accept: &pb.Accept{Link: uint64(m.Link)}}
+		f.Kind = &pb.Frame_Accept{Accept: &pb.Accept{Link: uint64(m.Link), Role: pb.Role(m.Role)}}
 	case Disconnect:
 		f.Kind = &pb.Frame_Disconnect{Disconnect: &pb.Disconnect{
 			Link: uint64(m.Link), Reason: pb.Disconnect_Reason(m.Reason), Contacts: envelopes(m.Contacts),
 		}}
 	case ForwardJoin:
 		f.Kind = &pb.Frame_ForwardJoin{ForwardJoin: &pb.ForwardJoin{Joiner: m.Joiner.envelope(), Ttl: uint32(m.TTL)}}
+	case Load:
+		f.Kind = &pb.Frame_Load{Load: &pb.Load{Clients: uint32(m.Clients)}}
+	case Trial:
+		f.Kind = &pb.Frame_Trial{Trial: &pb.Trial{Client: m.Client.envelope()}}
 	case Shuffle:
 		f.Kind = &pb.Frame_Shuffle{Shuffle: &pb.Shuffle{Contacts: envelopes(m.Contacts), Ttl: uint32(m.TTL), Reply: m.Reply}}
 	}

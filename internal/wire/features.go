@@ -4,19 +4,49 @@ package wire
 // if both Hellos have it.
 type Features uint64
 
-// Accounting is Notice, Lack, Confirm.Kept, Scout.Age, and the Doubt and Prior of a Start.
-const Accounting Features = 1
+const (
+	// Accounting is Notice, Lack, Confirm.Kept, Scout.Age, and the Doubt and Prior of a Start.
+	Accounting Features = 1 << iota
+	// Roles is Trial, Load, each Role, and the reasons Full and Barred.
+	Roles
+)
 
 // Supported is what this module speaks.
-const Supported = Accounting
+const Supported = Accounting | Roles
 
 // Restrict returns a message as a peer with these features may get it, or nil if it
 // may not. The zero value of each added field means what its absence always has,
 // so the state machines need not know what a neighbour speaks.
 func (f Features) Restrict(m Message) Message {
-	if f&Accounting != 0 {
+	if f&Accounting == 0 {
+		m = withoutAccounting(m)
+	}
+	if f&Roles == 0 {
+		m = withoutRoles(m)
+	}
+	return m
+}
+
+func withoutRoles(m Message) Message {
+	switch m := m.(type) {
+	case Trial, Load:
+		return nil
+	case Request:
+		if m.Kind == Join && m.Role == Writer { // It would be introduced to others.
+			m.Kind = Urgent
+		}
+		m.Role = Unsaid
+		return m
+	case Accept:
+		return Accept{Link: m.Link}
+	case Disconnect:
+		m.Reason = min(m.Reason, Refused)
 		return m
 	}
+	return m
+}
+
+func withoutAccounting(m Message) Message {
 	switch m := m.(type) {
 	case Notice, Lack:
 		return nil

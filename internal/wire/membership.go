@@ -11,6 +11,9 @@ type Contact struct {
 	// Record is the member's signed peer record, verified, or nil if only the
 	// ID is known. A contact without a record is left out when encoding.
 	Record *Record
+	// Address names the IP address of its connection with us, or is empty if any number of
+	// peers may share that. It is never sent.
+	Address string
 }
 
 // A Record is a peer's own signed statement of its addresses. It is immutable.
@@ -48,16 +51,36 @@ const (
 	Left    Reason = iota // the sender is not, or no longer, in the topic
 	Evicted               // the sender gave the slot to another peer
 	Refused               // the sender is in the topic but takes no link now
+	Full                  // the sender has no room for another client or writer, or member on that address
+	Barred                // the sender's application does not admit the receiver
 )
 
-// Request asks the receiver to be a neighbour.
+// Role is a peer's part in a topic.
+type Role uint8
+
+// The roles.
+const (
+	Unsaid Role = iota // a member that lacks the feature
+	Member
+	Client // it is not known to be dialable
+	Writer // it only publishes
+)
+
+// Served reports whether the role takes no slot of an active view, and is nobody's contact.
+func (r Role) Served() bool { return r >= Client }
+
+// Request asks the receiver to be a neighbour. For a link that is up, it changes the sender's role.
 type Request struct {
 	Link LinkID
 	Kind RequestKind
+	Role Role
 }
 
 // Accept grants a Request.
-type Accept struct{ Link LinkID }
+type Accept struct {
+	Link LinkID
+	Role Role
+}
 
 // Disconnect ends a link, or refuses or withdraws the Request for it.
 type Disconnect struct {
@@ -79,12 +102,22 @@ type Shuffle struct {
 	Reply    bool
 }
 
+// Trial asks that a client be dialled, so that it learns whether it can be.
+type Trial struct{ Client Contact }
+
+// Load tells a member how many clients the sender has.
+type Load struct{ Clients int }
+
+func (Load) message()        {}
+func (Trial) message()       {}
 func (Request) message()     {}
 func (Accept) message()      {}
 func (Disconnect) message()  {}
 func (ForwardJoin) message() {}
 func (Shuffle) message()     {}
 
+func (Load) membership()        {}
+func (Trial) membership()       {}
 func (Request) membership()     {}
 func (Accept) membership()      {}
 func (Disconnect) membership()  {}

@@ -78,6 +78,7 @@ func everyMessage(t testing.TB, i identity) []wire.Message {
 		wire.Progress{Bytes: math.MaxUint64}, wire.Progress{}, wire.Goodbye{}, wire.Ack{}, wire.Unknown{},
 		wire.Request{Link: 1, Kind: wire.Join}, wire.Request{Kind: wire.Urgent}, wire.Request{Kind: wire.Merge}, wire.Request{},
 		wire.Accept{Link: math.MaxUint64}, wire.Accept{},
+		wire.Request{Role: wire.Writer}, wire.Accept{Role: wire.Client}, wire.Disconnect{Reason: wire.Barred}, wire.Trial{Client: c}, wire.Load{Clients: 1}, wire.Load{},
 		wire.Disconnect{Link: 1, Reason: wire.Evicted, Contacts: []wire.Contact{c, c}}, wire.Disconnect{Reason: wire.Refused}, wire.Disconnect{},
 		wire.ForwardJoin{Joiner: c, TTL: 255}, wire.ForwardJoin{Joiner: c},
 		wire.Shuffle{Contacts: []wire.Contact{c}, TTL: 2, Reply: true}, wire.Shuffle{},

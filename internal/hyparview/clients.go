@@ -1,0 +1,229 @@
+package hyparview
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// A node that nobody can dial cannot be referred to, so it must never be evicted, and must
+// evict nobody. It is a client of a few members, which keep it apart from their active views.
+// No node knows at first whether it can be dialled. It begins as a client, asks for trials,
+// and becomes a member once its host has been dialled. A writer is served in the same way.
+
+// servers is how many members a client keeps.
+const servers = 2
+
+var (
+	trialBackoff = backoff{first: 2 * time.Second, limit: time.Hour, factor: 3}
+	// A member that is evicted beyond oustingRate while short of neighbours, and is asked by
+	// nobody, is taken to be out of reach for a while, whatever its host has seen.
+	oustingRate   = rate{burst: 3, interval: 30 * time.Second}
+	oustedBackoff = backoff{first: 10 * time.Minute, limit: 24 * time.Hour, factor: 4}
+)
+
+// Dialable is what a host knows of being dialled.
+type Dialable uint8
+
+// The host may move between any two.
+const (
+	Yes Dialable = iota
+	Perhaps
+	No
+)
+
+// standing is our own role, and what may change it.
+type standing struct {
+	role     wire.Role
+	wanted   int // neighbours that the application waits for
+	shunned  int // how often we have been told Full
+	trial    timer
+	oustings bucket
+	ousted   timer
+}
+
+// Role returns our present part in the topic.
+func (v *View) Role() wire.Role { return v.standing.role }
+
+// Clients returns how many neighbours are clients or writers.
+func (v *View) Clients() int { return len(v.clients) }
+
+// Want makes a client or a writer look for at least n members from now on.
+func (v *View) Want(now time.Time, n int) {
+	if n > v.standing.wanted {
+		v.standing.wanted = n
+		v.newRound()
+		v.search.pause.wait = 0
+		v.Tick(now)
+	}
+}
+
+// sought is how many links with members we look for.
+func (v *View) sought() int {
+	switch v.standing.role {
+	case wire.Client:
+		return min(max(servers, v.standing.wanted), v.cfg.Active)
+	case wire.Writer:
+		return min(max(1, v.standing.wanted), v.cfg.Active)
+	}
+	return v.cfg.Active
+}
+
+// hasUseFor reports whether we take a member that has accepted r. Lost servers that
+// come back would otherwise fill a client's view.
+func (v *View) hasUseFor(r request) bool {
+	switch {
+	case !v.standing.role.Served() || r.origin == fromCanvass:
+		return true
+	case r.origin == fromTrial: // That member has no other way to us.
+		return len(v.links) < v.sought() || v.amongFew()
+	}
+	return len(v.links) <= v.sought()
+}
+
+// worthRedialling reports whether we retry a lost neighbour. A client comes back by itself, but
+// among a few it may be dialable and unproven, since a trial needs a peer that is no neighbour.
+func (v *View) worthRedialling(l link) bool {
+	return !l.role.Served() || l.role == wire.Client && l.Record != nil && v.amongFew()
+}
+
+// neighbor returns the link with p, valid until the links change, or nil.
+func (v *View) neighbor(p peer.ID) *link {
+	if l := find(v.links, p); l != nil {
+		return l
+	}
+	return find(v.clients, p)
+}
+
+// refusalOf returns why a client or a writer can have no link, if it cannot.
+func (v *View) refusalOf(c wire.Contact, role wire.Role, kind wire.RequestKind) (why wire.Reason, refused bool) {
+	if role == wire.Writer && (v.phase != member || v.standing.role == wire.Writer) {
+		return wire.Left, true
+	}
+	return wire.Full, len(v.clients) >= v.cfg.Clients || role == wire.Client && kind == wire.Spare && v.addressFull(c)
+}
+
+func (v *View) dueRole() wire.Role {
+	switch {
+	case v.cfg.Writer:
+		return wire.Writer
+	case v.env.Dialable() != Yes || !v.reached(v.standing.ousted.due):
+		return wire.Client
+	}
+	return wire.Member
+}
+
+// reviewRole follows the host's word, and tells the neighbours of a change.
+func (v *View) reviewRole() {
+	s, role := &v.standing, v.dueRole()
+	if role == s.role || v.phase != member {
+		return
+	}
+	s.role, s.trial = role, timer{}
+	v.vacated(true)
+	v.shuffle = timer{}
+	for i := range v.links {
+		v.tellRole(&v.links[i], i == 0)
+	}
+	for i := range v.clients {
+		v.tellRole(&v.clients[i], false)
+	}
+}
+
+// tellRole brings a neighbour up to date. A new member joins through its first server,
+// and stays with the others only if they have a slot to spare.
+func (v *View) tellRole(l *link, joining bool) {
+	if l.role == wire.Unsaid || l.as == v.standing.role {
+		return
+	}
+	m := wire.Request{Link: l.id, Role: v.standing.role}
+	if l.as = m.Role; joining && m.Role == wire.Member {
+		m.Kind, l.joining, v.search.calm = wire.Join, true, v.now.Add(introductions)
+	}
+	v.env.Send(l.Contact, m)
+}
+
+// onRoleChange moves a neighbour between the clients and the active view, or ends the
+// link if there is no room. Nobody becomes a writer, or ceases to be one.
+func (v *View) onRoleChange(l link, m wire.Request) {
+	if l.role == m.Role || l.role == wire.Unsaid || m.Role == wire.Unsaid || max(l.role, m.Role) == wire.Writer {
+		return
+	}
+	why, refused := v.refusalOf(l.Contact, m.Role, wire.Urgent)
+	if m.Role == wire.Member {
+		why, refused = wire.Refused, !v.hasSlotFor(l.Contact) && (m.Kind == wire.Spare || !v.evictFor(l.Contact, false))
+	}
+	if refused || !v.withinRequestRate(l.ID) {
+		v.unlink(l.ID, Evicted)
+		v.disconnect(l.Contact, l.id, why, v.sample(l.ID))
+		return
+	}
+	if l.role = m.Role; l.role.Served() {
+		take(&v.links, l.ID)
+		v.clients = append(v.clients, l)
+		v.vacated(true)
+		return
+	}
+	take(&v.clients, l.ID)
+	if v.links = append(v.links, l); m.Kind == wire.Join && v.walks.allow(v.now, gossipRate) {
+		v.introduce(l.Contact)
+	}
+}
+
+// noteOusting follows our eviction from a young link.
+func (v *View) noteOusting() {
+	if s := &v.standing; s.role == wire.Member && v.short() && !s.oustings.allow(v.now, oustingRate) {
+		v.schedule(&s.ousted, oustedBackoff)
+	}
+}
+
+// askForTrial has a server ask a third peer to dial us. Its own dial would prove nothing,
+// since a firewall lets in whom we have called.
+func (v *View) askForTrial() {
+	s := &v.standing
+	hasRoles := func(l link) bool { return l.role == wire.Member }
+	if s.role != wire.Client || v.env.Dialable() != Perhaps || !slices.ContainsFunc(v.links, hasRoles) || !v.reached(s.trial.due) {
+		return
+	}
+	v.schedule(&s.trial, trialBackoff)
+	v.env.Send(pick(v, v.links, hasRoles).Contact, wire.Trial{Client: v.env.Self()})
+}
+
+// holdTrial asks another neighbour to dial a client. Among a few, the first trial pairs it with
+// everyone before it, since those that are no contacts would otherwise never meet. Only one of
+// each pair dials, or neither could tell the other's dial from an answer to its own.
+func (v *View) holdTrial(client *link, m wire.Trial) {
+	others := slices.DeleteFunc(slices.Concat(v.links, v.clients), func(l link) bool {
+		return l.ID == client.ID || l.role != wire.Member && l.role != wire.Client
+	})
+	first := !client.tried
+	if client.tried = true; len(others) > 0 && (!first || !v.amongFew()) {
+		v.env.Send(others[v.cfg.Rand.IntN(len(others))].Contact, m)
+		return
+	}
+	for _, l := range others {
+		switch {
+		case l.role == wire.Member || l.Record == nil:
+			v.env.Send(l.Contact, m)
+		case cmp.Or(l.since.Compare(client.since), cmp.Compare(l.ID, client.ID)) < 0:
+			v.env.Send(client.Contact, wire.Trial{Client: l.Contact})
+		}
+	}
+}
+
+func (v *View) amongFew() bool { return len(v.links)+len(v.clients)+len(v.passive) <= v.cfg.Active }
+
+func (v *View) onTrial(from peer.ID, m wire.Trial) {
+	c := m.Client
+	switch {
+	case !v.withinGossipRate(from) || c.ID == v.cfg.Self:
+	case c.ID == from:
+		v.holdTrial(v.neighbor(from), m)
+	case v.phase == member && !v.engaged(c.ID) && v.mayAsk(fromTrial) && v.dials.allow(v.now, dialRate):
+		v.ask(c, wire.Spare, fromTrial).reserved = v.now
+	}
+}
