@@ -20,9 +20,9 @@ import (
 )
 
 // heapSlack allows each of three nodes for its bounded list of departed peers, and
-// for the room that emptied queues keep. Each also keeps the records of up to 64 peers
-// that went without a word, which it would try if it were alone.
-const heapSlack = 3 * (8<<10 + min(churnVisitors/2, 64)*320)
+// for the room that emptied queues keep. Each also keeps a bookmark of each publisher, and
+// the records of up to 64 peers that went without a word, which it would try if it were alone.
+const heapSlack = 3 * (8<<10 + churnVisitors*64 + min(churnVisitors/2, 64)*320)
 
 // A footprint is what a swarm holds.
 type footprint struct {
@@ -95,7 +95,7 @@ func TestShortLivedIdentitiesLeaveNothingBehind(t *testing.T) {
 			m.Kill()
 			time.Sleep(time.Second)
 		}
-		time.Sleep(80 * time.Minute) // A lost peer is retried for an hour, and a publisher remembered a little longer.
+		time.Sleep(80 * time.Minute) // A lost peer is retried for an hour.
 		must(t, expectEqual("footprint", footprintOf(t, residents, everyone), before))
 		heapAfter := retainedBy(residents)
 		t.Logf("after %d visitors the nodes retain %d bytes, and %d before", churnVisitors, heapAfter, heapBefore)

@@ -105,8 +105,10 @@ func TestUndialableMembersGetEverythingPromptlyAndComeToRest(t *testing.T) {
 
 func TestClientIsNeighborLikeAnyOtherAndMovesWhenItsServersFail(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		all := servedSwarm(t, newNetwork(t, transport), 5, 1, testutil.WithFirewall())
-		servers, client := all[:5], all[5]
+		net := newNetwork(t, transport)
+		servers := servedSwarm(t, net, 10, 0, nil)
+		idle(time.Minute)
+		client := join(t, net.AddNode(testutil.WithFirewall()), via(servers[0].Node))
 		awaitNeighbors(t, 2, client)
 		idle(10 * time.Second)
 		used := client.topic.Neighbors()

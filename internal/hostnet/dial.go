@@ -119,7 +119,10 @@ func (h *Host) board(to peer.AddrInfo) *flight {
 			delete(h.flights.byPeer, to.ID)
 		}
 		if task.Stop(h.flights.tidy); h.ctx.Err() == nil {
-			h.flights.tidy = h.cfg.Tasks.After(redial.Memory, h.dialer.Tidy)
+			h.flights.tidy = h.cfg.Tasks.After(max(redial.Memory, holeLife), func() {
+				h.dialer.Tidy()
+				h.reach.tidy()
+			})
 		}
 	})
 	return f

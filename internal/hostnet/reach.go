@@ -40,10 +40,17 @@ type hole struct {
 func (r *reach) noteDial(p peer.ID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for len(r.holes) > 0 && (len(r.holes) == maxHoles || time.Since(r.holes[0].at) > holeLife) {
-		r.holes = r.holes[1:]
+	r.holes = slices.DeleteFunc(r.holes, func(h hole) bool { return h.peer == p || time.Since(h.at) > holeLife })
+	r.holes = append(r.holes[max(0, len(r.holes)+1-maxHoles):], hole{p, time.Now()})
+}
+
+// tidy frees the holes once all have closed.
+func (r *reach) tidy() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if n := len(r.holes); n > 0 && time.Since(r.holes[n-1].at) >= holeLife {
+		r.holes = nil
 	}
-	r.holes = append(r.holes, hole{p, time.Now()})
 }
 
 func (r *reach) hasHole(p peer.ID) bool {

@@ -157,6 +157,10 @@ func (v *View) pollMembers() {
 	if v.canvass.reach == Nobody || v.hearing() {
 		return
 	}
+	// The caller has yet to hear of a link that this very input has made, and may then end the canvass.
+	if n := len(v.links); n > 0 && !v.reached(v.links[n-1].since.Add(time.Millisecond)) {
+		return
+	}
 	// Where many leave through one member, hearsay is mostly of them, and their dials to
 	// each other would take the processors and the time that they need to be served in turn.
 	queued := v.phase != member && slices.ContainsFunc(v.targets, v.busy)
