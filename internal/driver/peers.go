@@ -43,6 +43,7 @@ type peers struct {
 	sender   Peer   // whose message this step handles
 	refused  []Peer // gone before this step could acquire them
 	released []Peer // let go of by the leave
+	afar     bool   // one that may be in the topic was at a public address
 }
 
 // Receive handles a message on the reader of p's stream. An error is the peer's fault.
@@ -86,7 +87,8 @@ func (t *Topic) receiveMembership(p Peer, from wire.Contact, m wire.Membership) 
 		t.stepFor(p, func() { t.core.Exclude(p.ID()) })
 	} else if m = t.cfg.Filter.Membership(m); m != nil {
 		t.stepFor(p, func() {
-			unanswered = false
+			d, ends := m.(wire.Disconnect)
+			unanswered, t.peers.afar = false, t.peers.afar || from.Afar && (!ends || d.Reason != wire.Left)
 			t.core.Receive(from, m)
 		})
 	}
@@ -213,7 +215,7 @@ func (e env) Moving(id peer.ID) bool {
 }
 
 func (e env) Dialable() topic.Dialable {
-	switch can, known := e.t.Host.Dialable(); {
+	switch can, known := e.t.Host.Dialable(e.t.peers.afar); {
 	case can:
 		return topic.IsDialable
 	case known:

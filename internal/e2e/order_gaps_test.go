@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -246,5 +247,27 @@ func TestTwoLiveEpochsOfOneKeyDoNotBlockEachOther(t *testing.T) {
 			took("a round", 500*time.Millisecond)
 		}
 		reader.expectNoGap(t)
+	})
+}
+
+func TestEarlierEpochComesFirstWhileASlowValidatorWorksThroughIt(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		hub := join(t, net.AddNode())
+		reader := join(t, net.AddNode(), via(hub.Node), only(hub.ID()), gossip.WithValidator(func(context.Context, *gossip.Message) error {
+			time.Sleep(50 * time.Millisecond)
+			return nil
+		}))
+		awaitNeighbors(t, 1, reader)
+		service := linkTo(t, net, hub)
+		service.publish(t, 1000, 8)
+		must(t, service.topic.Flush(soon(t)))
+		service = succeed(t, service, service.Restart(), via(hub.Node))
+		service.publish(t, 1, 8)
+		for want := 1; want <= service.sent; want++ {
+			if got := next[*gossip.Message](t, reader); string(got.Data) != string(numbered(want, 8)) {
+				t.Fatalf("got message %x, want %d", got.Data, want)
+			}
+		}
 	})
 }

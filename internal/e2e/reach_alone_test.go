@@ -72,3 +72,20 @@ func TestWaitNeighborsNamesThePeersAndTheReason(t *testing.T) {
 		}
 	})
 }
+
+func TestTopicOnAPrivateNetworkOutlivesItsFounderBesideOneOnTheInternet(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport, testutil.WithSafeguards())
+		nodes := []*testutil.Node{net.AddNode(), net.AddNode(), net.AddNode(), net.AddNode()}
+		for _, n := range nodes {
+			world := n.ID().String() // A topic for each, or they would meet there.
+			public := joinTopic(t, net.AddNode(testutil.WithPublicAddrs()), world)
+			awaitNeighbors(t, 1, joinTopic(t, n, world, via(public.Node)))
+		}
+		all := joinAll(t, nodes)
+		idle(3 * time.Minute)
+		must(t, all[0].topic.Leave(soon(t)))
+		awaitNeighbors(t, 2, all[1:]...)
+		stillTalk(t, all[1], all[3])
+	})
+}

@@ -25,7 +25,6 @@ const (
 type reach struct {
 	dialled     atomic.Bool // by a peer that no dial of ours had let in
 	privateOnly atomic.Bool // none of its addresses is public
-	wentAfar    atomic.Bool // it has met a peer at a public address
 
 	mu    sync.Mutex
 	holes []hole // oldest first
@@ -60,14 +59,14 @@ func (r *reach) hasHole(p peer.ID) bool {
 }
 
 // Dialable reports whether peers can dial the host, and whether that is known. One with
-// only private addresses is taken to be among its like, until it meets a peer at a public one.
-func (h *Host) Dialable() (can, known bool) {
+// only private addresses is taken to be among its like, unless the topic has gone afar.
+func (h *Host) Dialable(afar bool) (can, known bool) {
 	switch r := &h.reach; {
 	case r.dialled.Load():
 		return true, true
 	case h.Self().Record == nil:
 		return false, true
-	case r.privateOnly.Load() && !r.wentAfar.Load():
+	case r.privateOnly.Load() && !afar:
 		return true, true
 	}
 	return false, false
@@ -75,9 +74,13 @@ func (h *Host) Dialable() (can, known bool) {
 
 // reviseReach tells the node if change alters what Dialable says.
 func (h *Host) reviseReach(change func()) {
-	could, knew := h.Dialable()
-	change()
-	if can, known := h.Dialable(); can != could || known != knew {
+	answers := func() (a [4]bool) {
+		a[0], a[1] = h.Dialable(false)
+		a[2], a[3] = h.Dialable(true)
+		return a
+	}
+	before := answers()
+	if change(); answers() != before {
 		h.cfg.Tasks.Go(h.node.DialableChanged)
 	}
 }
@@ -99,10 +102,7 @@ func (h *Host) noteInbound(conn network.Conn) {
 func (h *Host) Meet(conn network.Conn, p wire.Contact) (met wire.Contact, hidden bool) {
 	h.noteInbound(conn)
 	remote := conn.RemoteMultiaddr()
-	afar := manet.IsPublicAddr(remote)
-	if afar {
-		h.reviseReach(func() { h.reach.wentAfar.Store(true) })
-	}
+	p.Afar = manet.IsPublicAddr(remote)
 	ip, err := manet.ToIP(remote)
 	if _, relayed := redial.Relay(remote); err == nil && !relayed && !ip.IsLoopback() {
 		if ip.To4() == nil {
@@ -110,5 +110,5 @@ func (h *Host) Meet(conn network.Conn, p wire.Contact) (met wire.Contact, hidden
 		}
 		p.Address = ip.String()
 	}
-	return p, afar && conn.Stat().Direction == network.DirInbound && !slices.ContainsFunc(p.Addrs(), manet.IsPublicAddr)
+	return p, p.Afar && conn.Stat().Direction == network.DirInbound && !slices.ContainsFunc(p.Addrs(), manet.IsPublicAddr)
 }

@@ -24,6 +24,8 @@ var (
 	// nobody, is taken to be out of reach for a while, whatever its host has seen.
 	oustingRate   = rate{burst: 3, interval: 30 * time.Second}
 	oustedBackoff = backoff{first: 10 * time.Minute, limit: 24 * time.Hour, factor: 4}
+	// turnedAwayRate limits the trials of clients that we have no room for, most of which fail.
+	turnedAwayRate = rate{burst: 4, interval: 5 * time.Second}
 )
 
 // Dialable is what a host knows of being dialled.
@@ -212,6 +214,19 @@ func (v *View) holdTrial(client *link, m wire.Trial) {
 		case cmp.Or(l.since.Compare(client.since), cmp.Compare(l.ID, client.ID)) < 0:
 			v.env.Send(client.Contact, wire.Trial{Client: l.Contact})
 		}
+	}
+}
+
+// tryTurnedAway holds a trial for a client that the pool has no room for. If it can be
+// dialled it needs no place there, and is the very server that the swarm lacks.
+func (v *View) tryTurnedAway(c wire.Contact) {
+	if c.Record == nil || len(v.clients) < v.cfg.Clients {
+		return
+	}
+	others := slices.Concat(v.links, v.clients)
+	l := pick(v, others, func(l link) bool { return l.role == wire.Member || l.role == wire.Client })
+	if l != nil && v.turnedAway.allow(v.now, turnedAwayRate) {
+		v.env.Send(l.Contact, wire.Trial{Client: c})
 	}
 }
 

@@ -162,7 +162,9 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 	v.standing.oustings = bucket{}
 	chosen := crossed && ours.chooses()
 	if why, refused := v.refusalOf(from, m.Role, m.Kind); m.Role.Served() && refused {
-		v.disconnect(from, m.Link, why, v.sample(from.ID))
+		if v.disconnect(from, m.Link, why, v.sample(from.ID)); m.Role == wire.Client {
+			v.tryTurnedAway(from)
+		}
 		return
 	}
 	if m.Role == wire.Client {

@@ -96,7 +96,7 @@ type View struct {
 	balancing timer
 	want      timer // calls Env.WantPeers
 
-	dials, evictions, replacements, probes, walks bucket
+	dials, evictions, replacements, probes, walks, turnedAway bucket
 
 	now, deadline time.Time
 }

@@ -49,7 +49,7 @@ func (u *upstream) awaitsEarlierEpoch(s *source) bool {
 		case other == s:
 			return false
 		case other.top != nil:
-			return other.top.Time < signed && u.now < max(since, other.deliveredAt)+u.cfg.Timeout
+			return other.top.Time < signed && u.now < max(since, other.deliveredAt, other.judgedAt)+u.cfg.Timeout
 		}
 		// Only its header can say which came first.
 		return u.now < since+u.cfg.Timeout && slices.ContainsFunc(other.edges, func(e edge) bool { return e.claim > 0 && e.floor <= e.claim })

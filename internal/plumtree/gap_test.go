@@ -261,3 +261,15 @@ func TestPublishersOlderHistoryIsNoGapForNewcomer(t *testing.T) {
 		t.Fatalf("got %q", lines)
 	}
 }
+
+// A neighbour announces nothing to its children, so one that does has forgotten the source, and our Graft with it.
+func TestFeederThatAnnouncesInsteadOfSendingIsGraftedAgain(t *testing.T) {
+	s := newScript(t, nil, "a")
+	s.follow("a")
+	s.pass(5 * time.Second)
+	s.haveFrom("a", 2, 3)
+	s.pass(time.Second)
+	s.expect("a: graft 1")
+	s.dataFrom("a", 2, 3)
+	s.expect("deliver 2", "deliver 3")
+}

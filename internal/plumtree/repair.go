@@ -48,6 +48,10 @@ func (u *upstream) onHave(l *link, m wire.Have) {
 		e.supply = eager
 		u.env.Send(l.peer, wire.Graft{Source: s.id})
 	}
+	// A child is sent no news in a Have. So unless the two crossed, this feeder has forgotten s, and our Graft with it.
+	if e.supply == eager && m.Watermark > s.received && !m.Stuck && l.intent != leaving && u.now-s.askedAt > u.grace() {
+		e.supply = lazy
+	}
 	if !e.feeds() { // A feeder's Have may have overtaken the batches below Low.
 		e.floor = m.Low
 		if news {

@@ -33,6 +33,7 @@ type intake struct {
 
 	waitingSince instant  // when we learned that received should move; never while it need not
 	pendingSince instant  // the same for delivered
+	judgedAt     instant  // when the validator last got through a part of a batch
 	inquiry      *inquiry // while we or a neighbour lack payloads
 	askedAt      instant  // our last Graft
 	stuckAt      uint64   // the seq for which we last said that we are stuck
@@ -283,6 +284,7 @@ func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch, through uint64) 
 		}
 	case through < b.Last():
 		u.reportLost(s, j)
+		s.judgedAt = u.now
 		part := j.advanceTo(through)
 		u.env.Deliver(Delivery{Batch: part, Via: j.Via})
 		u.report.judged(s, part)

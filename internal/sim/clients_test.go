@@ -111,6 +111,15 @@ func TestClientBeyondTheBoundIsToldSoAndRetriesSlowly(t *testing.T) {
 	}
 }
 
+func TestDialableNodeJoinsThroughAFullServerAndRelievesIt(t *testing.T) {
+	w := clientSwarm(t, 1, 24, func(_ *node, cfg *topic.Config) { cfg.Clients = 20 })
+	w.vary = func(n *node, _ *topic.Config) { n.dialable = topic.MayBeDialable }
+	n := w.start(25, w.nodes[0])
+	if w.run(5 * time.Minute); w.err != nil || len(w.components()) != 1 || n.topic.Clients() == 0 {
+		t.Errorf("%d parts, and the newcomer serves %d: %v", len(w.components()), n.topic.Clients(), w.err)
+	}
+}
+
 func TestClientLooksForAsManyNeighborsAsAreWanted(t *testing.T) {
 	w := clientSwarm(t, 6, 1, asIs)
 	n := w.nodes[6]

@@ -14,6 +14,8 @@ type Contact struct {
 	// Address names the IP address of its connection with us, or is empty if any number of
 	// peers may share that. It is never sent.
 	Address string
+	// Afar says that the connection is with a public address. It is never sent.
+	Afar bool
 }
 
 // A Record is a peer's own signed statement of its addresses. It is immutable.
