@@ -150,7 +150,8 @@ func (e *UndeliveredError) Is(target error) bool { return target == ErrUndeliver
 type Stats struct {
 	// Topics is how many topics the node is in, and Streams with how many peers it has a stream.
 	Topics, Streams int
-	// QueuedBytes wait to be written to peers. HistoryBytes are held for repairs and readers.
+	// QueuedBytes wait to be written to peers. HistoryBytes are held for repairs and readers,
+	// and to keep track of publishers.
 	QueuedBytes, HistoryBytes int64
 	// Duplicates counts payloads that were received again, and Scrubbed the queued
 	// entries that were dropped because their stream or their topic had ended.

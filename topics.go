@@ -308,7 +308,7 @@ func (h handle) publish(ctx context.Context, data []byte, cfg publishConfig) err
 	}
 	d.Begin()
 	defer d.Exit()
-	stranded := func() bool { return cfg.direct && d.Core().Degree() == 0 }
+	stranded := func() bool { return cfg.direct && d.Core().WhyFewer(1) != nil }
 	size := len(data)
 	err := d.Wait(ctx, func() bool { return h.state.Closed() || stranded() || d.Core().Room(size, cfg.direct) })
 	switch {

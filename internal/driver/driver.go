@@ -66,8 +66,7 @@ type Topic struct {
 	core    *topic.Topic
 	clock   topic.Clock
 	made    time.Time
-	now     time.Time // of the step, by the machine's clocks
-	coreNow time.Time // the same by clock, which counts sleep too
+	now     time.Time // of the step
 	timer   *time.Timer
 	timerAt time.Time
 	waiters []*waiter
@@ -85,8 +84,8 @@ func New(shared *Shared, cfg Config) (*Topic, *topic.Handle) {
 	cfg.Topic.Rand, cfg.Topic.Validate = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), cfg.Validator != nil
 	t := &Topic{Shared: shared, cfg: cfg, made: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	t.readClock()
-	t.core = topic.New(t.coreNow, cfg.Topic, env{t})
+	t.core = topic.New(t.made, cfg.Topic, env{t})
+	t.Begin()
 	t.core.SetSearching(true)
 	return t, t.core.Open(0)
 }
@@ -111,13 +110,9 @@ func (t *Topic) Unlock() { t.mu.Unlock() }
 
 // Begin starts a step under the lock.
 func (t *Topic) Begin() {
-	t.readClock()
-	t.core.Begin(t.coreNow)
-}
-
-func (t *Topic) readClock() {
 	t.now = time.Now()
-	t.coreNow = t.clock.Read(t.now, t.now.Sub(t.made))
+	t.core.Begin(t.now)
+	t.core.Leap(t.clock.Leap(t.now, t.now.Sub(t.made)))
 }
 
 // Enter takes the lock and starts a step.
@@ -161,9 +156,8 @@ func (t *Topic) finish() {
 
 // setTimer only ever brings the timer forward. One that fires early costs a step.
 func (t *Topic) setTimer() {
-	due := t.core.Deadline()
-	at := t.now.Add(due.Sub(t.coreNow)) // Timers stand still in a sleep.
-	if due.IsZero() || !t.timerAt.IsZero() && !at.Before(t.timerAt) {
+	at := t.core.Deadline()
+	if at.IsZero() || !t.timerAt.IsZero() && !at.Before(t.timerAt) {
 		return
 	}
 	if t.timerAt = at; t.timer != nil {

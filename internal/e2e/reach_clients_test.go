@@ -166,6 +166,41 @@ func TestCrowdOnOneAddressAllGetsIn(t *testing.T) {
 	})
 }
 
+func TestCrowdOnOnePrivateNetworkAllGetsIn(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport, testutil.WithSafeguards())
+		nodes := []*testutil.Node{net.AddNode(testutil.WithPublicAddrs())}
+		for range 23 {
+			nodes = append(nodes, net.AddNode(testutil.WithSharedIP("office")))
+		}
+		all := joinAll(t, nodes)
+		idle(10 * time.Minute)
+		all[0].publish(t, 1, 8)
+		all[23].publish(t, 1, 8)
+		for _, m := range all {
+			m.expectAll(t, all[0], all[23])
+		}
+	})
+}
+
+func TestClientsConfirmationCountsOnlyWhereNoMembersCanCome(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := newNetwork(t, transport)
+		publisher := join(t, net.AddNode())
+		other := join(t, dialled(net, net.AddNode()), via(publisher.Node))
+		client := join(t, net.AddNode(testutil.WithNoListenAddrs()), via(publisher.Node), only(publisher.ID()))
+		awaitNeighbors(t, 2, publisher)
+		idle(5 * time.Second)
+		net.Link(publisher.ID(), other.ID()).Freeze()
+		publisher.publish(t, 1, 8)
+		client.expectAll(t, publisher)
+		if err := publisher.topic.Flush(within(t, 5*time.Second)); err == nil {
+			t.Error("it has counted while a member had yet to answer")
+		}
+		must(t, publisher.topic.Flush(soon(t))) // That link has failed by now.
+	})
+}
+
 func TestPublishOnlyNodeTakesNoSlotAndNoPayloadAndConfirmsNothing(t *testing.T) {
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
 		net := patientNetwork(t, transport)
@@ -179,6 +214,8 @@ func TestPublishOnlyNodeTakesNoSlotAndNoPayloadAndConfirmsNothing(t *testing.T) 
 		if a.expectAll(t, writer); len(confirmed) > 0 {
 			t.Fatalf("with only a writer for a neighbour, a message is settled: %v", <-confirmed)
 		}
+
+		expectErrorText(t, a.topic.Publish(soon(t), nil, gossip.ToNeighbors()), "it only publishes")
 
 		b := linkTo(t, net, a) // into the only slot
 		must(t, <-confirmed)

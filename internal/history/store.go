@@ -45,10 +45,7 @@ type Store struct {
 	logged, pinned, lent int // bytes; pinned is a part of logged
 }
 
-// Logged returns the bytes in all logs.
-func (s *Store) Logged() int { return s.logged }
-
-// Pinned returns how many of those cannot be evicted.
+// Pinned returns how many bytes in the logs cannot be evicted.
 func (s *Store) Pinned() int { return s.pinned }
 
 // Bytes returns all that is held: the logs, and what subscriptions alone still refer to.

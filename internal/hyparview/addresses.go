@@ -1,6 +1,7 @@
 package hyparview
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -35,6 +36,54 @@ func (v *View) addressFull(c wire.Contact) bool {
 	return c.Address != "" && members > 0 && members+count(v.clients, there) >= v.mostPerAddress()
 }
 
+// enoughClientsAt reports whether to refuse a client that has other servers. A client, whose
+// own links with clients are mostly left over from trials, keeps room to be a gateway.
+func (v *View) enoughClientsAt(c wire.Contact) bool {
+	most := v.mostPerAddress()
+	if v.standing.role.Served() {
+		most = 1
+	}
+	return c.Address != "" && count(v.clients, func(l link) bool { return l.Address == c.Address }) >= most
+}
+
+// takeGateway follows the referral of a server that has no room for us, if we are a client
+// with no other, and reports whether we are.
+func (v *View) takeGateway(contacts []wire.Contact, redirects uint8) bool {
+	if v.standing.role != wire.Client || len(v.links) > 0 || len(contacts) == 0 {
+		return false
+	}
+	v.learn(contacts[1:]) // The first may be a client, which is nobody's contact.
+	if l := find(v.clients, contacts[0].ID); l != nil && isClient(*l) {
+		v.links = append(v.links, *l)
+		take(&v.clients, l.ID)
+	} else if c, ok := v.referral(contacts); ok && redirects < maxRedirects {
+		v.ask(c, wire.Urgent, fromFull).redirects = redirects + 1
+	}
+	return true
+}
+
+// gatewayFor returns a client on a new client's address for it to go through, if six from there
+// are served already. They are likely on one private network, which no trial of ours can show.
+func (v *View) gatewayFor(c wire.Contact) (gateway wire.Contact) {
+	there := func(l link) bool { return l.Address == c.Address && l.ID != c.ID && isClient(l) }
+	if c.Address == "" || count(v.clients, there) < v.mostPerAddress() {
+		return gateway
+	}
+	if l := pick(v, v.clients, func(l link) bool { return there(l) && l.Record != nil }); l != nil {
+		gateway = l.Contact
+	}
+	return gateway
+}
+
+// leaveGateways makes clients of our gateways once we have a member. They may come to rely on
+// us now, and if we went on relying on them, we could all be an island unawares.
+func (v *View) leaveGateways() {
+	for i := slices.IndexFunc(v.links, isClient); i >= 0; i = slices.IndexFunc(v.links, isClient) {
+		l, _ := take(&v.links, v.links[i].ID)
+		v.clients = append(v.clients, l)
+	}
+}
+
 func (v *View) hasSlotFor(c wire.Contact) bool {
 	return len(v.links) < v.cfg.Active && !v.addressFull(c)
 }
@@ -54,9 +103,10 @@ func (v *View) shunIfFull(c wire.Contact, reason wire.Reason) {
 		return
 	}
 	v.addTombstone(c.ID)
+	find(v.gone, c.ID).declined = true
 	v.acquaint(c, false)
-	if v.standing.shunned++; v.standing.shunned <= mostShuns {
-		v.standing.trial = timer{} // As a member we would need no place here.
+	if s := &v.standing; len(v.links) == 0 && s.shunned < mostShuns && s.shuns.allow(v.now, rate{burst: 1, interval: fullWait / 2}) {
+		s.shunned, s.trial = s.shunned+1, timer{} // As a member we would need no place here.
 	}
 	if t := v.target(c.ID); t != nil {
 		t.wait = max(t.wait, fullWait/2) // to be doubled
@@ -69,15 +119,15 @@ func (v *View) insistsAsClient() bool {
 	return v.standing.role == wire.Client && v.standing.shunned >= mostShuns
 }
 
-// makeRoomOnAddress refers one neighbour on a new client's address to a member there, if that
+// makeRoomOnAddress refers one neighbour on a new client's address to another there, if that
 // is full: the oldest client that may find another place, or else one of three or more members.
 func (v *View) makeRoomOnAddress(c wire.Contact) {
-	there := func(l link) bool { return l.Address == c.Address }
-	if !v.addressFull(c) {
+	if !v.addressFull(c) && v.gatewayFor(c).Record == nil {
 		return
 	}
+	there := func(l link) bool { return l.Address == c.Address && l.role != wire.Writer && l.Record != nil }
 	var victim *link
-	if i := slices.IndexFunc(v.clients, func(l link) bool { return there(l) && isClient(l) && !l.insisted }); i >= 0 {
+	if i := slices.IndexFunc(v.clients, func(l link) bool { return there(l) && l.asked != wire.Merge }); i >= 0 {
 		victim = &v.clients[i]
 	} else if count(v.links, there) < 3 {
 		return
@@ -85,5 +135,9 @@ func (v *View) makeRoomOnAddress(c wire.Contact) {
 		victim = pick(v, v.links, there)
 	}
 	l, _ := v.unlink(victim.ID, Evicted)
-	v.disconnect(l.Contact, l.id, wire.Full, v.sample(l.ID, pick(v, v.links, there).Contact))
+	var host wire.Contact
+	if other := cmp.Or(pick(v, v.links, there), pick(v, v.clients, there)); other != nil {
+		host = other.Contact
+	}
+	v.disconnect(l.Contact, l.id, wire.Full, v.sample(l.ID, host))
 }

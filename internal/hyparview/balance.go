@@ -12,19 +12,24 @@ import (
 // each other their loads, and a busy one refers some clients to its idlest neighbour. It does
 // so once for each figure that it is told, so the moves end even if that one takes nobody.
 
-var balanceBackoff = backoff{first: time.Second, limit: time.Second}
+var (
+	balanceBackoff = backoff{first: time.Second, limit: time.Second}
+	// moveRate keeps one neighbour from driving our clients away again and again.
+	moveRate = rate{burst: 4, interval: time.Minute}
+)
 
 // balance is a link's part in that.
 type balance struct {
 	theirs, told int  // clients
 	spent        bool // we have acted on theirs
+	moves        bucket
 }
 
 func isClient(l link) bool { return l.role == wire.Client }
 
 func (v *View) onLoad(from peer.ID, m wire.Load) {
 	if l := find(v.links, from); l != nil {
-		l.theirs, l.spent = m.Clients, false
+		l.theirs, l.spent = m.Clients, l.spent && !l.moves.allow(v.now, moveRate)
 	}
 }
 

@@ -41,8 +41,9 @@ const (
 // standing is our own role, and what may change it.
 type standing struct {
 	role     wire.Role
-	wanted   int // neighbours that the application waits for
-	shunned  int // how often we have been told Full
+	wanted   int    // neighbours that the application waits for
+	shunned  int    // how often we have been told Full while alone
+	shuns    bucket // A chain of referrals counts once.
 	trial    timer
 	oustings bucket
 	ousted   timer
@@ -101,12 +102,41 @@ func (v *View) neighbor(p peer.ID) *link {
 	return find(v.clients, p)
 }
 
+// turnAway refuses a link, and names others to try. We then do not ask a client or a
+// writer ourselves, as a hint or as a lost peer.
+func (v *View) turnAway(c wire.Contact, id wire.LinkID, role wire.Role, why wire.Reason) {
+	if !role.Served() {
+		v.disconnect(c, id, why, v.sample(c.ID))
+		return
+	}
+	v.disconnect(c, id, why, v.sample(c.ID, v.gatewayFor(c)))
+	v.dismiss(c.ID)
+	find(v.gone, c.ID).declined = true
+}
+
+// makeRoomInPool lets a client that has no server take the place of one that came for a second.
+func (v *View) makeRoomInPool() {
+	spare := func(l link) bool { return isClient(l) && l.asked == wire.Spare }
+	if i := slices.IndexFunc(v.clients, spare); i >= 0 && len(v.clients) >= v.cfg.Clients {
+		l, _ := v.unlink(v.clients[i].ID, Evicted)
+		v.disconnect(l.Contact, l.id, wire.Full, v.sample(l.ID))
+	}
+}
+
 // refusalOf returns why a client or a writer can have no link, if it cannot.
 func (v *View) refusalOf(c wire.Contact, role wire.Role, kind wire.RequestKind) (why wire.Reason, refused bool) {
 	if role == wire.Writer && (v.phase != member || v.standing.role == wire.Writer) {
 		return wire.Left, true
 	}
-	return wire.Full, len(v.clients) >= v.cfg.Clients || role == wire.Client && kind == wire.Spare && v.addressFull(c)
+	switch {
+	case len(v.clients) >= v.cfg.Clients:
+		return wire.Full, true
+	case role != wire.Client || kind == wire.Merge:
+		return 0, false
+	case kind == wire.Spare:
+		return wire.Full, v.addressFull(c) || v.enoughClientsAt(c)
+	}
+	return wire.Full, v.gatewayFor(c).Record != nil
 }
 
 func (v *View) dueRole() wire.Role {
@@ -161,16 +191,17 @@ func (v *View) onRoleChange(l link, m wire.Request) {
 	}
 	if refused || !v.withinRequestRate(l.ID) {
 		v.unlink(l.ID, Evicted)
-		v.disconnect(l.Contact, l.id, why, v.sample(l.ID))
+		v.turnAway(l.Contact, l.id, m.Role, why)
 		return
 	}
+	take(&v.links, l.ID)
+	take(&v.clients, l.ID)
+	v.env.RoleChanged(l.ID, m.Role)
 	if l.role = m.Role; l.role.Served() {
-		take(&v.links, l.ID)
 		v.clients = append(v.clients, l)
 		v.vacated(true)
 		return
 	}
-	take(&v.clients, l.ID)
 	if v.links = append(v.links, l); m.Kind == wire.Join && v.walks.allow(v.now, gossipRate) {
 		v.introduce(l.Contact)
 	}
@@ -199,8 +230,10 @@ func (v *View) askForTrial() {
 // everyone before it, since those that are no contacts would otherwise never meet. Only one of
 // each pair dials, or neither could tell the other's dial from an answer to its own.
 func (v *View) holdTrial(client *link, m wire.Trial) {
+	// A crowd on one address needs its few dials and connections to reach its gateways.
+	crowd := v.gatewayFor(wire.Contact{Address: client.Address}).Record != nil
 	others := slices.DeleteFunc(slices.Concat(v.links, v.clients), func(l link) bool {
-		return l.ID == client.ID || l.role != wire.Member && l.role != wire.Client
+		return l.ID == client.ID || l.role != wire.Member && l.role != wire.Client || crowd && l.Address == client.Address
 	})
 	first := !client.tried
 	if client.tried = true; len(others) > 0 && (!first || !v.amongFew()) {

@@ -62,8 +62,9 @@ type link struct {
 	since    time.Time
 	flap     time.Duration // the wait before a retry, should the link die young
 	gossip   bucket
-	insisted bool // its Request was a Merge
-	tried    bool // it has had a trial through us
+	asked    wire.RequestKind // how the peer asked for it; Urgent if we did
+	gateway  bool             // a client that stands in for a member in our active view
+	tried    bool             // it has had a trial through us
 	balance
 }
 
@@ -76,6 +77,7 @@ const (
 	fromWalk                  // its ForwardJoin ended here
 	fromProbe                 // it may have been cut off by a mass failure
 	fromCanvass               // the present neighbours will not do
+	fromFull                  // a server with no room for us has referred us to it
 	// These are long shots, which nobody waits for.
 	fromTrial  // it wants to know whether it can be dialled
 	fromRecall // we are alone, and once knew it
@@ -161,8 +163,11 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 	}
 	v.standing.oustings = bucket{}
 	chosen := crossed && ours.chooses()
+	if m.Role.Served() && m.Kind != wire.Spare {
+		v.makeRoomInPool()
+	}
 	if why, refused := v.refusalOf(from, m.Role, m.Kind); m.Role.Served() && refused {
-		if v.disconnect(from, m.Link, why, v.sample(from.ID)); m.Role == wire.Client {
+		if v.turnAway(from, m.Link, m.Role, why); m.Role == wire.Client {
 			v.tryTurnedAway(from)
 		}
 		return
@@ -180,7 +185,7 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 		return
 	}
 	v.env.Send(from, wire.Accept{Link: m.Link, Role: v.standing.role})
-	v.link(link{Contact: from, id: m.Link, role: m.Role, as: v.standing.role, insisted: m.Kind == wire.Merge, chosen: old.chosen || chosen, flap: old.flap})
+	v.link(link{Contact: from, id: m.Link, role: m.Role, as: v.standing.role, asked: m.Kind, chosen: old.chosen || chosen, flap: old.flap})
 	if crossed {
 		v.granted(ours)
 	}
@@ -204,20 +209,19 @@ func (v *View) onAccept(from wire.Contact, m wire.Accept) {
 	}
 	r.Address = from.Address
 	why, refused := v.refusalOf(from, m.Role, wire.Spare)
-	if !m.Role.Served() {
+	gateway := r.origin == fromFull && r.as == wire.Client && m.Role == wire.Client && len(v.links) == 0
+	if !m.Role.Served() || gateway {
 		room := v.hasUseFor(r) && (v.hasSlotFor(r.Contact) || r.insists() && v.evictFor(r.Contact, r.chooses()))
 		why, refused = v.noSlotFor(r.Contact), !room
 	}
 	if refused {
 		// A peer that is alone finds its way in through these contacts.
-		if v.disconnect(r.Contact, r.id, why, v.sample(r.ID)); m.Role.Served() {
-			v.dismiss(r.ID)
-		} else {
+		if v.turnAway(r.Contact, r.id, m.Role, why); !m.Role.Served() {
 			v.met(r.Contact, untried) // With its address, so that we do not ask it again for nothing.
 		}
 		return
 	}
-	v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, chosen: r.chooses()})
+	v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, chosen: r.chooses(), asked: wire.Urgent, gateway: gateway})
 	v.tellRole(v.neighbor(r.ID), len(v.links) == 1)
 	v.granted(r)
 }
@@ -263,7 +267,9 @@ func (v *View) linkEnded(l link, reason wire.Reason, contacts []wire.Contact) {
 		}
 		v.shunIfFull(l.Contact, reason)
 	}
-	v.env.Release(l.ID)
+	if v.env.Release(l.ID); reason == wire.Full && v.takeGateway(contacts, 0) {
+		return
+	}
 	v.learn(contacts)
 	// The first contact is the peer that took our slot, or one that lost its
 	// slot with us. Linking to it closes the path that this link was part of.
@@ -289,6 +295,9 @@ func (v *View) refused(r request, reason wire.Reason, contacts []wire.Contact) {
 		v.polled(r.Contact, declined)
 	}
 	v.shunIfFull(r.Contact, reason)
+	if reason == wire.Full && v.takeGateway(contacts, r.redirects) {
+		return
+	}
 	v.learn(contacts)
 	// The first contact is a neighbour of the refuser, so a link to it joins
 	// the same overlay. Any other contact might be as new as we are.
@@ -353,12 +362,17 @@ func (v *View) link(l link) {
 	take(&v.gone, l.ID)
 	take(&v.hints, l.ID)
 	take(&v.acquaintances, l.ID)
-	if l.role.Served() {
+	if l.role.Served() && !l.gateway {
 		v.clients = append(v.clients, l)
 	} else {
+		v.leaveGateways()
 		v.links = append(v.links, l)
 	}
-	v.env.Up(l.ID, l.role)
+	if l.role == wire.Unsaid && l.Record == nil {
+		v.env.Up(l.ID, wire.Client) // in all but name, and perhaps a leaf
+	} else {
+		v.env.Up(l.ID, l.role)
+	}
 }
 
 // granted follows the link that a Request of ours led to.

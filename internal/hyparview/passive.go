@@ -56,9 +56,9 @@ func (c candidate) refused() bool { return c.tried != untried }
 
 // A tombstone keeps hearsay from bringing back a peer that we found gone.
 type tombstone struct {
-	id    peer.ID
-	since time.Time
-	left  bool // it said so itself
+	id       peer.ID
+	since    time.Time
+	declined bool // it has said itself that it is no member, or has no room
 }
 
 // addTombstone takes p out of the passive view, and keeps it out for a while.
@@ -76,7 +76,7 @@ func (v *View) hasTombstone(p peer.ID) bool {
 	return t != nil && v.now.Sub(t.since) < tombstoneLife
 }
 
-// declined reports whether p has said too lately that it is no member to be
+// declined reports whether p has said no too lately to be
 // asked again. If it joins, it will ask us, unless its view fills first.
 func (v *View) declined(p peer.ID) bool {
 	respite := tombstoneLife
@@ -84,7 +84,7 @@ func (v *View) declined(p peer.ID) bool {
 		respite = aloneRespite
 	}
 	t := find(v.gone, p)
-	return t != nil && t.left && v.now.Sub(t.since) < respite
+	return t != nil && t.declined && v.now.Sub(t.since) < respite
 }
 
 // met records a peer that has itself shown us that it is a member.
@@ -139,7 +139,7 @@ func (v *View) sample(to peer.ID, first ...wire.Contact) []wire.Contact {
 	}
 	limit := min(sampleSize, max(len(out)+sampleNeighbors, sampleSize-len(v.passive)))
 	for _, i := range v.cfg.Rand.Perm(len(v.links)) {
-		if len(out) < limit {
+		if len(out) < limit && !v.links[i].role.Served() {
 			add(v.links[i].Contact)
 		}
 	}

@@ -158,3 +158,5 @@ func (s *script) expectDoubling(waits []time.Duration, first, limit time.Duratio
 		s.t.Fatalf("the waits stopped before they reached %v: %v", limit, waits)
 	}
 }
+
+func (*script) RoleChanged(peer.ID, wire.Role) {}

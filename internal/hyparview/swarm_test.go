@@ -184,3 +184,5 @@ func TestAnyInterleavingEndsInQuietSymmetricViews(t *testing.T) {
 		}
 	})
 }
+
+func (*node) RoleChanged(peer.ID, wire.Role) {}

@@ -133,7 +133,7 @@ func (v *View) dismiss(p peer.ID) {
 // absent handles a peer that says it is not in the topic.
 func (v *View) absent(p peer.ID) {
 	v.dismiss(p)
-	find(v.gone, p).left = true
+	find(v.gone, p).declined = true
 	if v.RuleOut(p); v.target(p) != nil {
 		v.target(p).absent = true
 	}

@@ -43,7 +43,7 @@ type custody struct {
 	kept      uint64 // how far a member that stays has taken it over
 }
 
-// vouch notes that l may rely on all that we have of s.
+// vouch notes that a neighbour may rely on all that we have of s.
 func (r *reporter) vouch(s *source) {
 	if s.vouched = s.delivered; r.confirming != ConfirmAll {
 		r.inCustody.add(s, never, len(r.sources.byID))

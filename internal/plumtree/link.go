@@ -99,7 +99,7 @@ func (t *links) longestRTT() (rtt time.Duration) {
 }
 
 func (t *links) add(p peer.ID, writer bool, now instant) {
-	l := &link{peer: p, table: t, upAt: now}
+	l := &link{peer: p, table: t, upAt: now, heardAt: now}
 	if writer {
 		t.writers = append(t.writers, l)
 		return
@@ -114,6 +114,9 @@ func (t *links) add(p peer.ID, writer bool, now instant) {
 func (t *links) remove(l *link) {
 	l.phase, t.slots[l.slot] = closed, nil
 	t.writers = slices.DeleteFunc(t.writers, func(other *link) bool { return other == l })
+	for n := len(t.slots); n > 1 && t.slots[n-1] == nil; n-- {
+		t.slots = t.slots[:n-1] // Each source has an edge for each slot.
+	}
 }
 
 // liveSources returns a copy, so the caller may do what adds or forgets some.
@@ -187,7 +190,7 @@ func (t *Tree) onAnswer(l *link, m wire.Answer) {
 	}
 	// The answer was under way for less than the round trip. The two clocks
 	// narrow that down if they agree with it; otherwise we err towards sending more.
-	if l.transit = t.origin.Add(t.now).Sub(time.Unix(0, m.Clock)); l.transit < 0 || l.transit > l.rtt {
+	if l.transit = t.wall().Sub(time.Unix(0, m.Clock)); l.transit < 0 || l.transit > l.rtt {
 		l.transit = l.rtt
 	}
 	if l.horizon = t.now - l.transit - m.Age; l.phase == open {

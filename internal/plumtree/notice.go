@@ -117,7 +117,7 @@ func (u *upstream) onNotice(l *link, m wire.Notice) {
 	all.byAge.PushBack(n)
 	all.remember(p, n.born)
 	// A replay goes only as far as the messages may be held.
-	if n.suspect = !cleared && n.born >= max(u.sources.wantedSince(), all.toldAt, min(joined, u.now-u.cfg.HistoryAge)); n.suspect {
+	if n.suspect = !cleared && n.born >= max(u.sources.wantedSince(), all.toldAt, min(u.joined, u.now-u.cfg.HistoryAge)); n.suspect {
 		u.watch(n)
 	}
 	for other := range u.links.all {
@@ -132,7 +132,7 @@ func (u *upstream) onNotice(l *link, m wire.Notice) {
 func (t *Tree) CutOff(p peer.ID) {
 	l, n := t.links.find(p), t.up.notices.outage
 	if l != nil && (n == nil || !t.up.suspects(n)) {
-		t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: max(l.heardAt, l.upAt), at: never, suspect: true}
+		t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: l.heardAt, at: never, suspect: true}
 	}
 }
 
@@ -178,7 +178,7 @@ func (u *upstream) settleSuspect(n *notice) bool {
 	if u.now < n.at+u.grace() || u.now < n.at+u.cfg.Timeout && (coming || u.env.AskFurther()) {
 		return false
 	}
-	if n.born < joined || s != nil && s.top != nil && s.top.Last() >= n.Seq { // That is a hole, which gets its own gap.
+	if n.born < u.joined || s != nil && s.top != nil && s.top.Last() >= n.Seq { // That is a hole, which gets its own gap.
 		return true
 	}
 	if u.now < n.born+6*u.cfg.Timeout { // A Notice overtakes payloads, and by far where links are full.

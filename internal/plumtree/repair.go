@@ -24,6 +24,12 @@ const (
 )
 
 func (u *upstream) onHave(l *link, m wire.Have) {
+	if u.sources.byID[m.Source] == nil && m.Watermark > 0 && u.sources.bookmarks.find(m.Source).reached >= m.Watermark {
+		if l.intent == leaving { // It waits to hear that we need none of it.
+			u.env.Send(l.peer, wire.Confirm{Source: m.Source, Watermark: m.Watermark, Refused: []wire.Span{{First: 1, Last: m.Watermark}}})
+		}
+		return
+	}
 	s := u.sources.named(m.Source, l)
 	if s == nil {
 		// An honest neighbour has at most MaxSources, and each that it proves makes room.
@@ -63,7 +69,7 @@ func (u *upstream) onHave(l *link, m wire.Have) {
 
 // takeDeferred hears the Haves that l's quota of unverified sources now has room for.
 func (u *upstream) takeDeferred(l *link) {
-	for len(l.deferred) > 0 && l.unverified < MaxUnverified {
+	for len(l.deferred) > 0 && l.maySponsor() {
 		m := l.deferred[0]
 		l.deferred = dropFirst(l.deferred)
 		u.onHave(l, m)

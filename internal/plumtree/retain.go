@@ -28,6 +28,22 @@ func (t *Tree) Read(now time.Time, en *history.Entry) {
 // Buffered returns the bytes that wait for a hole to fill, or for the validator.
 func (t *Tree) Buffered() int { return t.up.buffer.bytes }
 
+// Bookkeeping returns the bytes that it takes to track other publishers.
+func (t *Tree) Bookkeeping() int {
+	return t.sources.byActivity.Len() * (sourceCost + edgeCost*len(t.links.slots))
+}
+
+// ForgetIdle forgets the longest idle source before its time. It reports false if neighbours
+// may still be fetching that one, and so rely on us to say what they have missed.
+func (t *Tree) ForgetIdle() bool {
+	s := t.sources.longestIdle()
+	if s == nil || t.now < s.activeAt+max(t.cfg.HistoryAge, 6*t.cfg.Timeout) {
+		return false
+	}
+	t.up.forget(s)
+	return true
+}
+
 // SetBuffersFull says whether too much waits in all of the node's topics together.
 func (t *Tree) SetBuffersFull(full bool) { t.up.buffer.full = full }
 
@@ -83,8 +99,9 @@ func (u *upstream) forget(s *source) {
 			u.env.Send(e.link.peer, wire.Prune{Source: s.id})
 		}
 	}
-	// Others date a message a little later than we do, hence the margin.
-	u.report.moveHorizon(s.activeAt + min(time.Minute, (u.now-s.activeAt)/2))
+	// Others date a message a little later than we do, hence the margin. For a source that goes
+	// early, the horizon must not pass messages of others that are still on their way.
+	u.report.moveHorizon(min(s.activeAt+time.Minute, u.now-watermarkLife/2))
 	u.sources.remove(s)
 }
 

@@ -66,7 +66,7 @@ func (u *upstream) noteStart(s *source, start wire.Start, h *batch.Header, born 
 		return
 	}
 	// Of a replay's time we say nothing, since we let go what nobody holds.
-	s.share.Prior = min(s.share.Prior, max(u.sources.wantedSince(), joined)-1)
+	s.share.Prior = min(s.share.Prior, max(u.sources.wantedSince(), u.joined)-1)
 	if s.received = s.share.Sure - 1; wasPlaced && s.received < before { // Our grafts so far asked for too little.
 		for i := range s.edges {
 			s.edges[i].low = 0
@@ -88,7 +88,7 @@ func (u *upstream) shareIn(start wire.Start) history.Share {
 		share.Maybe = 1
 	}
 	// A replay goes only as far as the messages are held, and these are not.
-	if share.Prior < joined && (share.Maybe > 1 || share.Prior < u.now-u.cfg.HistoryAge) {
+	if share.Prior < u.joined && (share.Maybe > 1 || share.Prior < u.now-u.cfg.HistoryAge) {
 		share.Maybe = share.Sure
 	}
 	return share
@@ -105,7 +105,7 @@ func (u *upstream) doubt(s *source, seq uint64, born instant) history.Share {
 				share.Prior = min(share.Prior, l.horizon-1)
 			}
 		}
-		if share.Prior < max(u.sources.wantedSince(), min(joined, u.now-u.cfg.HistoryAge)) {
+		if share.Prior < max(u.sources.wantedSince(), min(u.joined, u.now-u.cfg.HistoryAge)) {
 			share.Maybe = seq
 		}
 	}

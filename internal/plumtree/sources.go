@@ -14,6 +14,8 @@ const (
 	MaxSources = 16384
 	// MaxUnverified is how many sources one neighbour may make us remember on its word alone.
 	MaxUnverified = 4096
+	// A source takes about sourceCost bytes, and edgeCost more for each slot of the link table.
+	sourceCost, edgeCost = 700, 128
 	// watermarkLife is how long an idle source's watermark outlives its payloads.
 	watermarkLife = 10 * time.Minute
 )
@@ -40,7 +42,7 @@ func newSource(id batch.Source) *source {
 
 func (t *sources) init(self batch.Source, horizon instant) {
 	t.own, t.horizon = newSource(self), horizon
-	t.own.beginAfter(0, joined)
+	t.own.beginAfter(0, 0)
 	t.since, t.bookmarks.lostThrough = horizon, -never
 	t.byID = map[batch.Source]*source{self: t.own}
 }
@@ -48,13 +50,20 @@ func (t *sources) init(self batch.Source, horizon instant) {
 // named returns the source that l names without proof, or nil if it has named too many.
 func (t *sources) named(id batch.Source, l *link) *source {
 	s := t.byID[id]
-	if s == nil && l.unverified < MaxUnverified {
+	if s == nil && l.maySponsor() {
 		s = newSource(id)
 		s.received = t.bookmarks.find(id).reached
 		s.delivered, t.byID[id] = s.received, s
 		s.chargeTo(l)
 	}
 	return s
+}
+
+// maySponsor keeps the memory that all neighbours can name about the same, however many they are.
+func (l *link) maySponsor() bool {
+	const usual = 16
+	slots := max(usual, len(l.table.slots))
+	return l.unverified < max(usual, MaxUnverified*usual/slots*usual/slots)
 }
 
 // chargeTo makes l, which may be nil, the sponsor of s.

@@ -74,10 +74,7 @@ type Counters struct {
 // An instant is a time, counted from the making of the Tree.
 type instant = time.Duration
 
-const (
-	joined instant = 0
-	never  instant = math.MaxInt64
-)
+const never instant = math.MaxInt64
 
 var noSource batch.Source
 
@@ -90,6 +87,7 @@ type tables struct {
 	env    Env
 	origin time.Time
 	now    instant // never runs backwards
+	joined instant // 0, less any time that we may have slept
 
 	links    links
 	sources  sources
@@ -128,6 +126,29 @@ func New(now time.Time, cfg Config, store *history.Store, env Env) *Tree {
 }
 
 func (t *Tree) setTime(now time.Time) { t.now = max(t.now, now.Sub(t.origin)) }
+
+// wall is what the wall clock shows, unless it has been set back.
+func (t *tables) wall() time.Time { return t.origin.Add(t.now - t.joined) }
+
+// Leap notes that d may have passed unseen, if the machine slept, or may not, if its clock
+// was set. Either way we err towards sending more: what each member wants reaches d further
+// back, and the messages that we hold grow no older.
+func (t *Tree) Leap(now time.Time, d time.Duration) {
+	t.setTime(now)
+	starts := []*instant{&t.joined, &t.sources.since, &t.sources.horizon, &t.sources.bookmarks.lostThrough, &t.up.notices.toldAt}
+	for l := range t.links.all {
+		starts = append(starts, &l.horizon, &l.heardAt)
+	}
+	if n := t.up.notices.outage; n != nil {
+		starts = append(starts, &n.born)
+	}
+	for _, at := range starts {
+		if *at > -2*Forever {
+			*at -= d
+		}
+	}
+	t.report.moveHorizon(t.sources.horizon)
+}
 
 // Counters returns the totals so far.
 func (t *Tree) Counters() Counters { return t.up.counters }

@@ -372,7 +372,7 @@ func (u *upstream) dropOrphans(s *source) {
 // findSponsor charges an unverified source to another neighbour that has named it, or removes it.
 func (u *upstream) findSponsor(s *source) {
 	for l := range u.links.of(s) {
-		if s.edge(l).claim > 0 && l.unverified < MaxUnverified {
+		if s.edge(l).claim > 0 && l.maySponsor() {
 			s.chargeTo(l)
 			return
 		}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -70,9 +72,13 @@ func (a *account) lostWith(n *node) {
 	}
 }
 
-// left notes the end of a graceful leave.
+// left notes the end of a graceful leave. It was cut off if the network had failed, and no neighbour that stays was in reach.
 func (a *account) left(n *node) {
-	if a.split || a.w.now < a.cutOffUntil {
+	inReach := func(p peer.ID) bool {
+		other, e := a.w.current[p], n.endTo(p)
+		return other.state == running && !other.writer && !other.topic.Leaving() && e != nil && !e.broken && !muted(n, other)
+	}
+	if (a.split || a.w.now < a.cutOffUntil) && !slices.ContainsFunc(n.neighbors, inReach) {
 		a.lostWith(n)
 	}
 }

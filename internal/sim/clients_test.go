@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
 func TestUndialableMembersAreServedAndComeToRest(t *testing.T) {
@@ -153,5 +154,24 @@ func TestNodeThatIsAloneKeepsTryingEveryoneThatItKnew(t *testing.T) {
 		if w.run(2 * time.Minute); w.err != nil || len(w.components()) != 1 {
 			t.Errorf("%s: %d parts: %v", name, len(w.components()), w.err)
 		}
+	}
+}
+
+func TestClientWithNoServerGoesBeforeOneThatHasAnother(t *testing.T) {
+	w := clientSwarm(t, 3, 50, func(_ *node, cfg *topic.Config) { cfg.Clients = 20 })
+	if w.run(5 * time.Minute); w.err != nil || len(w.components()) != 1 {
+		t.Errorf("%d parts: %v", len(w.components()), w.err)
+	}
+}
+
+func TestNeighborThatKeepsClaimingToBeIdleMovesFewClients(t *testing.T) {
+	w := clientSwarm(t, 2, 100, asIs)
+	before, liar := w.traffic.changes, w.nodes[1]
+	for range 60 {
+		liar.step(func() { liar.Send(w.nodes[0].Contact, wire.Load{}) })
+		w.run(time.Second)
+	}
+	if changes := w.traffic.changes - before; w.err != nil || changes > 1000 {
+		t.Errorf("%d changes in a minute: %v", changes, w.err)
 	}
 }

@@ -25,7 +25,7 @@ var (
 type faults struct {
 	crashes, leaves, arrivals, oneShots, splits, resets bool
 	sleeps, longOutages, olderPeers, quorums            bool
-	firewalls, writers, sharedIPs                       bool
+	firewalls, writers, sharedIPs, clockSteps           bool
 
 	shortHistory, smallHistory, memoryPressure bool
 	slowReaders, replays, slowLinks            bool
@@ -50,11 +50,11 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 	for _, allowed := range []*bool{&o.oneShots, &o.slowReaders, &o.replays, &o.validators, &o.firewalls, &o.writers} {
 		*allowed = o.oneIn(3)
 	}
-	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission, &o.sleeps, &o.longOutages, &o.quorums, &o.sharedIPs} {
+	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission, &o.sleeps, &o.longOutages, &o.quorums, &o.sharedIPs, &o.clockSteps} {
 		*allowed = o.oneIn(5)
 	}
 	o.olderPeers = o.oneIn(10)
-	o.account.healthy = !o.crashes && !o.splits && !o.sleeps && !o.replays && !o.olderPeers && !o.smallHistory && !o.memoryPressure
+	o.account.healthy = !o.crashes && !o.splits && !o.sleeps && !o.clockSteps && !o.replays && !o.olderPeers && !o.smallHistory && !o.memoryPressure
 	// With views of 3, about one run in a thousand ends as two full overlays.
 	o.cfg.Nodes, o.cfg.Active = 2+o.rand.IntN(19), oneOf(o, 4, 4, 5, 8, 8)
 	if o.cfg.Bandwidth = oneOf(o, 500_000, 12_000_000); o.shortHistory {
@@ -161,7 +161,7 @@ func (o *ordeal) upsetMembers(n *node) bool {
 	case choice == 4 && o.arrivals:
 		o.start(len(o.nodes), o.founder)
 	case choice == 5 && o.oneShots:
-		for range oneOf(o, 1, 1, 3, 12) {
+		for range oneOf(o, 1, 1, 1, 3, 3, 12, 30) {
 			visitor := o.start(len(o.nodes), o.founder)
 			o.log("%s speaks once", visitor)
 			visitor.publishAndLeave(o.payloads()[0])
@@ -187,6 +187,11 @@ func (o *ordeal) upsetNetwork(n *node) bool {
 		d := time.Second + o.outage()
 		o.log("%s sleeps for %v", n, d)
 		n.sleep(d)
+	case choice >= 7 && o.clockSteps && !n.asleep: // Set back during a sleep, it would hide that.
+		step := oneOf(o, -time.Hour, time.Second, 30*time.Second, 3*time.Hour)
+		o.log("%s has its clock set by %v", n, step)
+		n.skew += step
+		n.step(func() {})
 	case choice <= 5 && o.resets && len(n.ends) > 0:
 		e := oneOf(o, n.ends...)
 		o.log("%s resets its stream with %s", n, e.far.node)
@@ -273,7 +278,8 @@ func (o *ordeal) owing() string {
 		return fmt.Sprintf("the overlay is in parts: %v", parts)
 	}
 	for _, publisher := range o.publishers {
-		if publisher.state == running && publisher.topic.WhyFewer(publisher.confirmations) == nil && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
+		awaitsWriter := publisher.lacks != 0 && o.writers // It takes one for a member, which has yet to answer.
+		if publisher.state == running && !awaitsWriter && publisher.topic.WhyFewer(publisher.confirmations) == nil && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
 			return fmt.Sprintf("%s has %d unsettled messages, and %d that wait", publisher, publisher.topic.Unsettled(), len(publisher.outbox.waiting))
 		}
 		for _, n := range o.subscribers() {

@@ -73,6 +73,7 @@ type node struct {
 
 	clock   topic.Clock
 	slept   time.Duration // for so long its monotonic clock has stood still
+	skew    time.Duration // of its wall clock
 	asleep  bool
 	overdue []func() // the steps that fell into its sleep
 
@@ -138,6 +139,7 @@ func (n *node) step(f func()) {
 		return
 	}
 	n.topic.Begin(n.time())
+	n.topic.Leap(n.clock.Leap(n.w.time().Add(n.skew), n.w.now-n.slept))
 	f()
 	for busy := true; busy; {
 		n.topic.Finish()
@@ -151,14 +153,15 @@ func (n *node) step(f func()) {
 		n.state = stopped
 		n.w.account.left(n)
 	} else if deadline := n.topic.Deadline(); !deadline.IsZero() {
-		if at := max(deadline.Sub(origin), n.w.now); n.wakeAt == 0 || at < n.wakeAt {
+		if at := max(deadline.Sub(origin)+n.slept, n.w.now); n.wakeAt == 0 || at < n.wakeAt {
 			n.wakeAt = at
 			n.w.at(at, n.wake)
 		}
 	}
 }
 
-func (n *node) time() time.Time { return n.clock.Read(n.w.time(), n.w.now-n.slept) }
+// time reads the monotonic clock.
+func (n *node) time() time.Time { return n.w.time().Add(-n.slept) }
 
 // sleep suspends the node's machine, and with it its monotonic clock.
 func (n *node) sleep(d time.Duration) {
@@ -171,6 +174,8 @@ func (n *node) sleep(d time.Duration) {
 		for _, e := range n.ends {
 			e.watch()
 		}
+		n.wakeAt = 0 // Its timer has stood still too.
+		n.step(func() {})
 		for _, f := range n.overdue {
 			n.step(f)
 		}

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
@@ -294,5 +296,29 @@ func BenchmarkNodeState(b *testing.B) {
 				runtime.KeepAlive(s)
 			}
 		})
+	}
+}
+
+func TestLeapOfTheWallClockCostsNoMessageWhateverItsCause(t *testing.T) {
+	for name, leap := range map[string]func(hub, reader *node){
+		"the hub's clock is set": func(hub, _ *node) { hub.skew += time.Hour },
+		"the reader sleeps":      func(_, reader *node) { reader.sleep(time.Minute) },
+	} {
+		w := stampede(t, 1, 2)
+		w.run(10 * time.Second)
+		hub, reader := w.nodes[0], w.nodes[1]
+		publisher := w.start(2, hub)
+		publisher.excludes = []peer.ID{reader.ID}
+		w.split([]*node{reader})
+		publisher.publish(nil, nil, nil)
+		w.run(time.Second)
+		leap(hub, reader)
+		w.run(time.Minute)
+		w.heal()
+		w.run(45 * time.Second)
+		publisher.publish(nil)
+		if w.run(time.Minute); w.err != nil || w.tally.all != 2*4 {
+			t.Errorf("%s: %d deliveries of 8: %v", name, w.tally.all, w.err)
+		}
 	}
 }

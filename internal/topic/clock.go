@@ -18,28 +18,30 @@ type step struct {
 
 func (s *step) time() time.Time { return s.origin.Add(s.now) }
 
-// minSleep is the least leap of the wall clock that is taken for a sleep.
-const minSleep = 100 * time.Millisecond
+// minLeap is the least leap of the wall clock that may have been a sleep.
+const minLeap = 100 * time.Millisecond
 
-// A Clock gives a Topic its time. A machine's monotonic clock stops while it sleeps, which
-// would make our join and our messages seem later than they were, and cost readers
-// what was published meanwhile. The wall clock goes on, but can be set. So this one
-// follows the monotonic clock, and the wall clock's leaps forward.
+// A Clock watches for sleep. A Topic runs on the monotonic clock, which stops while the
+// machine sleeps. The wall clock goes on, but it also leaps when it is set.
 type Clock struct {
-	now, wall time.Time
-	awake     time.Duration
+	wall  time.Time
+	awake time.Duration
 }
 
-// Read takes a reading of the wall clock and of the monotonic one, and returns the time.
-func (c *Clock) Read(wall time.Time, awake time.Duration) time.Time {
-	wall = wall.Round(0)
-	if passed := awake - c.awake; c.now.IsZero() {
-		c.now = wall
-	} else if leap := wall.Sub(c.wall); leap-passed >= minSleep {
-		c.now = c.now.Add(min(leap, Forever))
-	} else {
-		c.now = c.now.Add(passed)
+// Leap takes a reading of both clocks, and returns how far the wall clock has leapt
+// forward since the last. That is for [Topic.Leap].
+func (c *Clock) Leap(wall time.Time, awake time.Duration) time.Duration {
+	last := *c
+	*c = Clock{wall.Round(0), awake}
+	if leap := min(c.wall.Sub(last.wall), Forever) - (awake - last.awake); leap >= minLeap && !last.wall.IsZero() {
+		return leap
 	}
-	c.wall, c.awake = wall, awake
-	return c.now
+	return 0
+}
+
+// Leap notes that the machine may have slept for d. It may be called at any time.
+func (t *Topic) Leap(d time.Duration) {
+	if d > 0 && !t.Ended() {
+		t.tree.Leap(t.time(), d)
+	}
 }

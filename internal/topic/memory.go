@@ -9,7 +9,7 @@ func (t *Topic) Usage() (u budget.Usage) {
 		return u
 	}
 	u.Buffered = t.tree.Buffered()
-	u.Total = t.history.Bytes() + t.readers.eventBytes() + u.Buffered + t.ledger.unsealed
+	u.Total = t.history.Bytes() + t.readers.eventBytes() + u.Buffered + t.ledger.unsealed + t.tree.Bookkeeping()
 	if u.Pinned = u.Buffered; t.ledger.linked() { // With none, a level gives up our waiting messages.
 		u.Pinned += t.ledger.unsealed + t.history.Pinned()
 	}
@@ -37,10 +37,13 @@ func (t *Topic) SetMemory(level int, buffersFull bool) {
 // Shed gives up even the newest batch, if that alone is over the level.
 func (t *Topic) Shed() { t.fitLevel(0) }
 
-// fitLevel drops what is oldest, in the history or in a subscription, until the topic
-// is within the level or each has only keep items left.
+// fitLevel drops what is oldest, in the history or in a subscription, and idle publishers
+// once they take half of the level, until the topic is within the level or each has only keep items left.
 func (t *Topic) fitLevel(keep int) {
 	for t.level > 0 && t.Usage().Total > t.level {
+		if t.tree.Bookkeeping() > t.level/2 && t.tree.ForgetIdle() {
+			continue
+		}
 		s := t.readers.furthestBehind(keep)
 		// No reader should lose anything for what no level can free.
 		if s != nil && t.history.Bytes()-t.history.Pinned()+t.readers.eventBytes() <= t.level {

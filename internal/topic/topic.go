@@ -315,6 +315,7 @@ func (t *Topic) Stats() Stats {
 type neighbor struct {
 	id     peer.ID
 	writer bool // it only publishes, and so can neither confirm nor keep anything
+	client bool // it may have nobody to relay to
 	parting
 }
 
@@ -355,7 +356,7 @@ func (e viewEnv) Send(to wire.Contact, m wire.Membership) {
 }
 
 func (e viewEnv) Up(p peer.ID, role wire.Role) {
-	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer}
+	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer, client: role == wire.Client}
 	t.neighbors = append(t.neighbors, n)
 	if t.setbacks.clear(p); n.writer {
 		t.setbacks.note(p, errWriter)
@@ -366,6 +367,11 @@ func (e viewEnv) Up(p peer.ID, role wire.Role) {
 	if t.leave.stage != staying {
 		t.askToLeave(n)
 	}
+}
+
+func (e viewEnv) RoleChanged(p peer.ID, role wire.Role) {
+	e.t.neighbors.find(p).client = role == wire.Client
+	e.t.ledger.decide(treeLane, false)
 }
 
 func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {

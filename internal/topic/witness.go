@@ -40,6 +40,8 @@ type verdict struct {
 	through                    uint64 // the end of the run
 	have, refuse, silent, gone int
 	leaving, left              int // those whose confirmation is provisional
+	clients                    int // those of have that are clients
+	silentMember               bool
 }
 
 // poll returns the verdict on seq, which holds at most up to limit. Polls must not go backwards.
@@ -58,11 +60,13 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 		case seq > w.answered && w.last < batch.MaxSeq:
 			v.gone++
 		case seq > w.answered:
-			v.silent++
+			v.silent, v.silentMember = v.silent+1, v.silentMember || !w.neighbor.client
 		case len(w.refused) > 0 && w.refused[0].First <= seq:
 			v.refuse, through = v.refuse+1, w.refused[0].Last
 		case seq <= w.firm:
-			v.have, through = v.have+1, w.firm
+			if v.have, through = v.have+1, w.firm; w.neighbor.client {
+				v.clients++
+			}
 		case w.last == batch.MaxSeq:
 			v.leaving, through = v.leaving+1, w.answered
 		default:
@@ -79,6 +83,9 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 // ofBroadcast is Confirmed once enough neighbours have, Refused once all have answered
 // and refusals leave too few, and otherwise 0.
 func (v verdict) ofBroadcast(needed int, last bool) Outcome {
+	if v.silentMember { // A client may relay to nobody, so its word counts only where no member's can come.
+		v.have -= v.clients
+	}
 	switch {
 	case v.have >= needed, last && v.have+v.leaving+v.left >= needed:
 		return Confirmed
