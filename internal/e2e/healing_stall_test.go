@@ -13,7 +13,9 @@ func TestNeighborThatStopsReadingHoldsUpNobodyAndGoesDownAsStalled(t *testing.T)
 	onAllThree(t, func(t *testing.T, transport testutil.Transport) {
 		overlapWaits(t, transport)
 		net := newNetwork(t, transport)
-		a, b := linkedPair(t, net, gossip.WithPatience(0))
+		pair := joinAll(t, []*testutil.Node{net.AddNode(), dialled(net, net.AddNode())}, gossip.WithPatience(0))
+		a, b := pair[0], pair[1]
+		awaitNeighbors(t, 1, a, b)
 		otherA, otherB := joinTopic(t, a.Node, "other"), joinTopic(t, b.Node, "other", via(a.Node))
 		// A timeout of its own, so that no busy machine makes an honest peer miss it.
 		impatient := join(t, net.AddHost().Mount(gossip.WithPeerTimeout(2*time.Second)), gossip.WithPatience(0))

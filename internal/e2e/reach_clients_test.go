@@ -197,7 +197,7 @@ func TestClientsConfirmationCountsOnlyWhereNoMembersCanCome(t *testing.T) {
 		if err := publisher.topic.Flush(within(t, 5*time.Second)); err == nil {
 			t.Error("it has counted while a member had yet to answer")
 		}
-		must(t, publisher.topic.Flush(soon(t))) // That link has failed by now.
+		must(t, publisher.topic.Flush(soon(t)))
 	})
 }
 

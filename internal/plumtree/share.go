@@ -51,7 +51,11 @@ func (u *upstream) noteStart(s *source, start wire.Start, h *batch.Header, born 
 		start = wire.Start{Seq: 1, Age: u.now - born}
 	}
 	claim := u.shareIn(start)
-	if start.Seq == 0 || start.Seq > h.Last()+1 || claim.Maybe > h.First && !past || claim.Born < u.sources.wantedSince()-u.cfg.Timeout {
+	if start.Seq == 0 || start.Seq > h.Last()+1 || claim.Maybe > h.First && !past {
+		return
+	}
+	if claim.Born < u.sources.wantedSince()-u.cfg.Timeout { // Its clock has leapt, or it lies.
+		s.misplaced = true
 		return
 	}
 	wasPlaced, before := s.placed(), s.received
@@ -101,7 +105,7 @@ func (u *upstream) doubt(s *source, seq uint64, born instant) history.Share {
 		// Those that have answered without a Start know of nothing before seq since their own horizon.
 		share = history.Share{Maybe: 1, Sure: seq, Born: born, Prior: born}
 		for l := range u.links.of(s) {
-			if l.phase == open && s.edge(l).low > 0 {
+			if l.phase == open && s.edge(l).low > 0 && !s.misplaced {
 				share.Prior = min(share.Prior, l.horizon-1)
 			}
 		}

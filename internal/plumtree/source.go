@@ -43,7 +43,8 @@ type source struct {
 	topBorn instant       // when it was published, at the latest
 	scouted uint64        // the end of the last scouted batch
 
-	share history.Share // where ours begins, by the neighbours' word; zero while nobody has said
+	share     history.Share // where ours begins, by the neighbours' word; zero while nobody has said
+	misplaced bool          // one has put it long before our join, so we know only that it lies somewhere since
 
 	intake
 	custody

@@ -37,6 +37,7 @@ type intake struct {
 	inquiry      *inquiry // while we or a neighbour lack payloads
 	askedAt      instant  // our last Graft
 	stuckAt      uint64   // the seq for which we last said that we are stuck
+	orphanedAt   uint64   // the seq that we waited for when the link with the parent ended
 	mayWarnAt    instant
 }
 
@@ -342,7 +343,7 @@ func (u *upstream) linkDown(l *link, sources []*source) {
 	}
 	for _, s := range sources {
 		if s.parent == l {
-			s.parent = nil
+			s.parent, s.orphanedAt = nil, s.received+1
 		}
 		if s.sponsor == l {
 			u.findSponsor(s)

@@ -24,7 +24,8 @@ type account struct {
 	cutOffUntil instant
 	split       bool
 	// healthy says that nothing happens which could leave a reader uncertain.
-	healthy bool
+	healthy   bool
+	slowLinks bool
 }
 
 // fate is what the account knows of a message.

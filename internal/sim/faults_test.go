@@ -54,7 +54,8 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 		*allowed = o.oneIn(5)
 	}
 	o.olderPeers = o.oneIn(10)
-	o.account.healthy = !o.crashes && !o.splits && !o.sleeps && !o.clockSteps && !o.replays && !o.olderPeers && !o.smallHistory && !o.memoryPressure
+	o.account.healthy = !o.crashes && !o.splits && !o.resets && !o.sleeps && !o.clockSteps && !o.replays && !o.olderPeers && !o.smallHistory && !o.memoryPressure
+	o.account.slowLinks = o.slowLinks
 	// With views of 3, about one run in a thousand ends as two full overlays.
 	o.cfg.Nodes, o.cfg.Active = 2+o.rand.IntN(19), oneOf(o, 4, 4, 5, 8, 8)
 	if o.cfg.Bandwidth = oneOf(o, 500_000, 12_000_000); o.shortHistory {
@@ -274,12 +275,14 @@ func (o *ordeal) owing() string {
 			return fmt.Sprintf("%s is still leaving", n)
 		}
 	}
+	if o.olderPeers && (o.firewalls || o.writers) {
+		return "" // They take clients and writers for members, and may have room for nothing else.
+	}
 	if parts := o.components(); len(parts) > 1 {
 		return fmt.Sprintf("the overlay is in parts: %v", parts)
 	}
 	for _, publisher := range o.publishers {
-		awaitsWriter := publisher.lacks != 0 && o.writers // It takes one for a member, which has yet to answer.
-		if publisher.state == running && !awaitsWriter && publisher.topic.WhyFewer(publisher.confirmations) == nil && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
+		if publisher.state == running && publisher.topic.WhyFewer(publisher.confirmations) == nil && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
 			return fmt.Sprintf("%s has %d unsettled messages, and %d that wait", publisher, publisher.topic.Unsettled(), len(publisher.outbox.waiting))
 		}
 		for _, n := range o.subscribers() {

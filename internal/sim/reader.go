@@ -128,7 +128,8 @@ func (r *reader) hearGap(e topic.Event) {
 		w.violated("%s is told of a gap of %d in messages that %s never published", r.node, e.Count, publisher)
 	}
 	// A member that lags may owe a newcomer what others date before its join, and do not send.
-	if w.account.healthy && e.Kind == topic.GapExpired && w.cfg.History > w.now && c.next > 0 &&
+	// A slow link may take longer for a batch than a hole is given.
+	if w.account.healthy && !w.account.slowLinks && e.Kind == topic.GapExpired && w.cfg.History > w.now && c.next > 0 &&
 		publisher.outbox.messages[min(int(c.next)-1, len(publisher.outbox.messages))-1].born > r.joined {
 		w.violated("%s is told in a healthy topic that %d messages of %s have expired", r.node, e.Count, publisher)
 	}

@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/gammazero/deque"
@@ -59,8 +60,9 @@ type ledger struct {
 	directs  sentBatches // unsettled; the history has those of the other lane
 	unsealed int         // bytes in drafts, and with the signer
 
-	heardAt instant // when a neighbour last settled a message, or we lost one
-	refused bool    // the last message to fail was refused
+	heardAt    instant // when a neighbour last settled a message, or we lost one
+	membersDue instant // when clients' confirmations count without a member's; 0 while none waits for that
+	refused    bool    // the last message to fail was refused
 
 	// A leaving neighbour's Confirm counts only if it says that a member which stays has
 	// the messages, or if we are among the last.
@@ -181,6 +183,12 @@ func (l *ledger) decide(index int, last bool) {
 	lane := &l.lanes[index]
 	for lane.settled < lane.sealed {
 		v := poll(lane.witnesses, lane.settled+1, lane.sealed)
+		if index == treeLane && v.silentMember && v.clients > 0 {
+			// A client may relay to nobody, so its word counts only where no member's comes.
+			if by := l.tree.Unconfirmed()[0].Stored + l.cfg.Timeout; l.now < by {
+				v.have, l.membersDue = v.have-v.clients, by
+			}
+		}
 		outcome := v.ofBroadcast(l.cfg.Confirmations, last)
 		if index == directLane {
 			outcome = v.ofDirect()
@@ -248,9 +256,15 @@ func (l *ledger) expiryAt() instant {
 	return never
 }
 
-func (l *ledger) deadline() instant { return min(l.expiryAt(), l.roomAt()) }
+func (l *ledger) deadline() instant {
+	return min(l.expiryAt(), l.roomAt(), cmp.Or(l.membersDue, never))
+}
 
 func (l *ledger) tick() {
+	if l.membersDue != 0 && l.membersDue <= l.now {
+		l.membersDue = 0
+		l.decide(treeLane, false)
+	}
 	for l.expiryAt() <= l.now {
 		l.abandonOldest()
 	}

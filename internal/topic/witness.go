@@ -83,9 +83,6 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 // ofBroadcast is Confirmed once enough neighbours have, Refused once all have answered
 // and refusals leave too few, and otherwise 0.
 func (v verdict) ofBroadcast(needed int, last bool) Outcome {
-	if v.silentMember { // A client may relay to nobody, so its word counts only where no member's can come.
-		v.have -= v.clients
-	}
 	switch {
 	case v.have >= needed, last && v.have+v.leaving+v.left >= needed:
 		return Confirmed
