@@ -140,7 +140,7 @@ func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey
 			v.dataAt = max(v.dataAt, l.dataAt)
 			v.promised = v.promised || e.claim > max(e.has, s.received)
 		}
-		wasThere := l.horizon <= max(s.log.Latest(), s.share.Born) && s.orphanedAt != s.received+1 ||
+		wasThere := l.horizon <= max(s.log.Latest(), s.share.Born) && !s.parentLost ||
 			len(s.early) > 0 && s.early[0].Batch.First == s.received+1
 		switch {
 		case e.claim <= s.received:

@@ -43,8 +43,7 @@ type source struct {
 	topBorn instant       // when it was published, at the latest
 	scouted uint64        // the end of the last scouted batch
 
-	share     history.Share // where ours begins, by the neighbours' word; zero while nobody has said
-	misplaced bool          // one has put it long before our join, so we know only that it lies somewhere since
+	share history.Share // where ours begins, by the neighbours' word; zero while nobody has said
 
 	intake
 	custody
@@ -55,6 +54,9 @@ type source struct {
 	activeAt instant       // no earlier than topAt and deliveredAt
 	busy     busyness
 	listed   listing
+
+	misplaced  bool // a neighbour has put our share long before our join, so we know only that it begins somewhere since
+	parentLost bool // its link has ended since received last moved
 }
 
 // low is the first seq that we can supply, or delivered+1 if there is none.

@@ -37,7 +37,6 @@ type intake struct {
 	inquiry      *inquiry // while we or a neighbour lack payloads
 	askedAt      instant  // our last Graft
 	stuckAt      uint64   // the seq for which we last said that we are stuck
-	orphanedAt   uint64   // the seq that we waited for when the link with the parent ended
 	mayWarnAt    instant
 }
 
@@ -260,7 +259,7 @@ func (u *upstream) takeNext(s *source) {
 
 // receive moves the received watermark, and puts the job that did so on its way to the readers.
 func (u *upstream) receive(s *source, j *Job, last uint64) {
-	s.received, s.waitingSince = last, never
+	s.received, s.waitingSince, s.parentLost = last, never, false
 	for i := range s.edges {
 		s.edges[i].attempt = untried
 	}
@@ -343,7 +342,7 @@ func (u *upstream) linkDown(l *link, sources []*source) {
 	}
 	for _, s := range sources {
 		if s.parent == l {
-			s.parent, s.orphanedAt = nil, s.received+1
+			s.parent, s.parentLost = nil, true
 		}
 		if s.sponsor == l {
 			u.findSponsor(s)
