@@ -198,6 +198,7 @@ func (u *upstream) repair(s *source) {
 		wait := max(2*u.links.longestRTT(), minGraftWait)
 		end, since := s.hole()
 		v := u.survey(s, end, wait)
+		s.refused = s.refused || v.refusal && since != never
 		u.setPending(s, since != never || v.hopeful || len(s.line.jobs) > 0)
 		if v.stuck && v.feeders == 0 && v.next == nil {
 			u.sayStuck(s)
@@ -293,6 +294,8 @@ func (u *upstream) giveUpAt(s *source, v survey, since instant) instant {
 	switch {
 	case since == never:
 		return never
+	case !v.refusal && s.refused: // That neighbour has gone, and the others may all be waiting for each other.
+		return since + max(min(u.cfg.HistoryAge, 6*u.cfg.Timeout), u.cfg.Timeout)
 	case !v.refusal:
 		// We are cut off, or others are still fetching it. It may come as long as anyone holds it.
 		return since + max(u.cfg.HistoryAge, u.cfg.Timeout)

@@ -56,6 +56,7 @@ type source struct {
 	listed   listing
 
 	misplaced  bool // a neighbour has put our share long before our join, so we know only that it begins somewhere since
+	refused    bool // a neighbour has shown since received last moved that it cannot supply what comes next
 	parentLost bool // its link has ended since received last moved
 }
 

@@ -259,7 +259,7 @@ func (u *upstream) takeNext(s *source) {
 
 // receive moves the received watermark, and puts the job that did so on its way to the readers.
 func (u *upstream) receive(s *source, j *Job, last uint64) {
-	s.received, s.waitingSince, s.parentLost = last, never, false
+	s.received, s.waitingSince, s.refused, s.parentLost = last, never, false, false
 	for i := range s.edges {
 		s.edges[i].attempt = untried
 	}
