@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/secret"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
@@ -129,7 +130,7 @@ func WithDiscovery(d discovery.Discovery) Option {
 
 // A TopicOption configures a [Node.Join]. While the node is in the topic
 // already, only [WithBootstrap] and [WithReplay] are allowed, and [WithPublishOnly]
-// must be as in the first Join.
+// and [WithSecret] must be as in the first Join.
 type TopicOption func(*topicConfig) error
 
 type topicConfig struct {
@@ -137,7 +138,9 @@ type topicConfig struct {
 	replay      time.Duration
 	publishOnly bool
 
-	topicWide       string // the name of the last option that set one of the following
+	topicWide       string         // the name of the last option that set one of the following
+	secret          *secret.Secret // nil for a public topic
+	earlyRelay      bool
 	validator       func(context.Context, *Message) error
 	admission       func(peer.ID) bool
 	historyAge      time.Duration
@@ -208,6 +211,16 @@ func WithValidator(f func(context.Context, *Message) error) TopicOption {
 	}
 }
 
+// WithEarlyRelay has a node with a validator pass on the pieces of a large message as
+// they arrive, as a node without one does. That saves the time of a whole transfer at each
+// hop. The pieces are the publisher's own, but the validator may yet reject the message.
+func WithEarlyRelay() TopicOption {
+	return func(c *topicConfig) error {
+		c.topicWide, c.earlyRelay = "WithEarlyRelay", true
+		return nil
+	}
+}
+
 // WithAdmission has f decide who may be our neighbour or a contact that we keep
 // and pass on. It does not decide who may publish: a validator does that.
 //
@@ -219,6 +232,19 @@ func WithAdmission(f func(peer.ID) bool) TopicOption {
 			return errors.New("WithAdmission: the function is nil")
 		}
 		c.topicWide, c.admission = "WithAdmission", f
+		return nil
+	}
+}
+
+// WithSecret makes the topic private: only holders of the secret can link with us, read,
+// publish or learn members' addresses, and its name appears neither on the wire nor in
+// discovery. The secret is at least 16 random bytes, not a password.
+func WithSecret(key []byte) TopicOption {
+	s, err := secret.New(key)
+	return func(c *topicConfig) error {
+		if c.secret = s; err != nil {
+			return fmt.Errorf("WithSecret: %w", err)
+		}
 		return nil
 	}
 }

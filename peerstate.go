@@ -260,6 +260,11 @@ func (p *peerState) Moving() bool {
 	return s != nil && s.Watchdog.Moving()
 }
 
+func (p *peerState) Receiving() bool {
+	s := p.currentStream()
+	return s != nil && s.Watchdog.Receiving()
+}
+
 func (p *peerState) Failure() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

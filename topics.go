@@ -100,6 +100,8 @@ func joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error) {
 	case t.Core().Leaving():
 	case cfg.topicWide != "":
 		return nil, fmt.Errorf("%s applies to the whole topic, which is joined already: pass it to the first Join", cfg.topicWide)
+	case !cfg.secret.Equal(t.Config().Secret):
+		return nil, errors.New("WithSecret applies to the whole topic, which is joined already: pass the same secret to every Join, or none to any")
 	case cfg.publishOnly != t.Config().Topic.PublishOnly:
 		return nil, errors.New("WithPublishOnly applies to the whole topic, which is joined already: pass it to every Join or to none")
 	}
@@ -109,11 +111,11 @@ func joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error) {
 func (n *Node) driverConfig(name string, cfg topicConfig) driver.Config {
 	self := batch.Source{Publisher: n.host.ID(), Epoch: 1 + rand.Uint64N(1<<64-1)}
 	c := driver.Config{
-		Name: name,
+		Name: name, Secret: cfg.secret,
 		Topic: topic.Config{
 			Self: self, Active: cfg.active, Passive: cfg.passive, MaxMessageSize: n.cfg.maxMessageSize, Timeout: n.cfg.timeout,
 			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience,
-			Confirmations: cfg.confirmations, Clients: cfg.clients, PublishOnly: cfg.publishOnly,
+			Confirmations: cfg.confirmations, Clients: cfg.clients, PublishOnly: cfg.publishOnly, EarlyRelay: cfg.earlyRelay,
 		},
 		Filter: topic.Filter{Self: self.Publisher, MaxMessageSize: n.cfg.maxMessageSize, Blocked: n.gate.Blocked, Admission: cfg.admission},
 	}

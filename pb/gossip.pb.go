@@ -190,7 +190,7 @@ type Frame struct {
 	// With a name, a slot from 1 to 4096 stores it. Without, it recalls it.
 	Slot uint32 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
 	Name *Name  `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The messages of a Data frame. They stand outside Data so that a relay can
+	// The messages of a Data frame, or the bytes of a Piece. They stand outside Data so that a relay can
 	// append the same bytes to the frame of every child.
 	Body []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
 	// Types that are valid to be assigned to Kind:
@@ -203,6 +203,10 @@ type Frame struct {
 	//	*Frame_Confirm
 	//	*Frame_Notice
 	//	*Frame_Lack
+	//	*Frame_Outline
+	//	*Frame_Holding
+	//	*Frame_Pull
+	//	*Frame_Piece
 	//	*Frame_Progress
 	//	*Frame_Hello
 	//	*Frame_Goodbye
@@ -346,6 +350,42 @@ func (x *Frame) GetLack() *Lack {
 	if x != nil {
 		if x, ok := x.Kind.(*Frame_Lack); ok {
 			return x.Lack
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetOutline() *Data {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Outline); ok {
+			return x.Outline
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetHolding() *Holding {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Holding); ok {
+			return x.Holding
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetPull() *Pull {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Pull); ok {
+			return x.Pull
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetPiece() *Piece {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Piece); ok {
+			return x.Piece
 		}
 	}
 	return nil
@@ -505,6 +545,22 @@ type Frame_Lack struct {
 	Lack *Lack `protobuf:"bytes,15,opt,name=lack,proto3,oneof"`
 }
 
+type Frame_Outline struct {
+	Outline *Data `protobuf:"bytes,25,opt,name=outline,proto3,oneof"`
+}
+
+type Frame_Holding struct {
+	Holding *Holding `protobuf:"bytes,26,opt,name=holding,proto3,oneof"`
+}
+
+type Frame_Pull struct {
+	Pull *Pull `protobuf:"bytes,27,opt,name=pull,proto3,oneof"`
+}
+
+type Frame_Piece struct {
+	Piece *Piece `protobuf:"bytes,28,opt,name=piece,proto3,oneof"`
+}
+
 type Frame_Progress struct {
 	// These concern the stream, and have no name.
 	Progress *Progress `protobuf:"bytes,10,opt,name=progress,proto3,oneof"`
@@ -574,6 +630,14 @@ func (*Frame_Confirm) isFrame_Kind() {}
 func (*Frame_Notice) isFrame_Kind() {}
 
 func (*Frame_Lack) isFrame_Kind() {}
+
+func (*Frame_Outline) isFrame_Kind() {}
+
+func (*Frame_Holding) isFrame_Kind() {}
+
+func (*Frame_Pull) isFrame_Kind() {}
+
+func (*Frame_Piece) isFrame_Kind() {}
 
 func (*Frame_Progress) isFrame_Kind() {}
 
@@ -670,7 +734,7 @@ type Hello struct {
 	MaxMessageSize uint64                 `protobuf:"varint,3,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"` // the largest payload that the sender takes
 	Timeout        uint64                 `protobuf:"varint,4,opt,name=timeout,proto3" json:"timeout,omitempty"`                                       // how long the sender waits for Progress
 	Record         []byte                 `protobuf:"bytes,5,opt,name=record,proto3" json:"record,omitempty"`                                          // the sender's signed peer record, if it has addresses
-	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension; 1 is for what is marked "accounting", and 2 for "roles"
+	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension: 1 for what is marked "accounting", 2 "roles", 4 "pieces", 8 "standing"
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1299,6 +1363,7 @@ type Answer struct {
 	Epoch         uint64                 `protobuf:"fixed64,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Published     uint64                 `protobuf:"varint,5,opt,name=published,proto3" json:"published,omitempty"` // the last seq that the sender has assigned
 	Direct        uint64                 `protobuf:"varint,6,opt,name=direct,proto3" json:"direct,omitempty"`       // the last seq of a direct message meant for the receiver
+	Validates     bool                   `protobuf:"varint,7,opt,name=validates,proto3" json:"validates,omitempty"` // standing: the sender passes on only what its validator has accepted
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1373,6 +1438,13 @@ func (x *Answer) GetDirect() uint64 {
 		return x.Direct
 	}
 	return 0
+}
+
+func (x *Answer) GetValidates() bool {
+	if x != nil {
+		return x.Validates
+	}
+	return false
 }
 
 // Header is the signed description of a batch. Its topic, publisher and epoch
@@ -1471,18 +1543,21 @@ func (x *Header) GetDirect() bool {
 
 // Data carries a batch.
 type Data struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Age           uint64                 `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`         // how long relays have held the batch
-	Start         uint64                 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`     // the first seq published after the receiver joined, if known
-	Skipped       bool                   `protobuf:"varint,4,opt,name=skipped,proto3" json:"skipped,omitempty"` // the sender cannot supply what it left out before this batch
-	Scouted       bool                   `protobuf:"varint,5,opt,name=scouted,proto3" json:"scouted,omitempty"`
-	Repair        bool                   `protobuf:"varint,6,opt,name=repair,proto3" json:"repair,omitempty"`
-	StartAge      uint64                 `protobuf:"varint,7,opt,name=start_age,json=startAge,proto3" json:"start_age,omitempty"` // the age of the message at start
-	Doubt         uint64                 `protobuf:"varint,8,opt,name=doubt,proto3" json:"doubt,omitempty"`                       // accounting: this many seqs before start may be owed too
-	PriorAge      uint64                 `protobuf:"varint,9,opt,name=prior_age,json=priorAge,proto3" json:"prior_age,omitempty"` // accounting: the least age of the message before start; 0 if unknown
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Header   *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Age      uint64                 `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`         // how long relays have held the batch
+	Start    uint64                 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`     // the first seq published after the receiver joined, if known
+	Skipped  bool                   `protobuf:"varint,4,opt,name=skipped,proto3" json:"skipped,omitempty"` // the sender cannot supply what it left out before this batch
+	Scouted  bool                   `protobuf:"varint,5,opt,name=scouted,proto3" json:"scouted,omitempty"`
+	Repair   bool                   `protobuf:"varint,6,opt,name=repair,proto3" json:"repair,omitempty"`
+	StartAge uint64                 `protobuf:"varint,7,opt,name=start_age,json=startAge,proto3" json:"start_age,omitempty"` // the age of the message at start
+	Doubt    uint64                 `protobuf:"varint,8,opt,name=doubt,proto3" json:"doubt,omitempty"`                       // accounting: this many seqs before start may be owed too
+	PriorAge uint64                 `protobuf:"varint,9,opt,name=prior_age,json=priorAge,proto3" json:"prior_age,omitempty"` // accounting: the least age of the message before start; 0 if unknown
+	// Pieces: the body is the stub of one large message, whose payload is to be pulled.
+	Digests          []byte `protobuf:"bytes,10,opt,name=digests,proto3" json:"digests,omitempty"` // the SHA-256 of each 32 KiB of the payload
+	DigestsSignature []byte `protobuf:"bytes,11,opt,name=digests_signature,json=digestsSignature,proto3" json:"digests_signature,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Data) Reset() {
@@ -1578,6 +1653,187 @@ func (x *Data) GetPriorAge() uint64 {
 	return 0
 }
 
+func (x *Data) GetDigests() []byte {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+func (x *Data) GetDigestsSignature() []byte {
+	if x != nil {
+		return x.DigestsSignature
+	}
+	return nil
+}
+
+// Holding says which pieces of an outline the sender can supply. It is part of pieces.
+type Holding struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seq           uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	First         uint32                 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
+	Count         uint32                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"` // from first on, and round to piece 0
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holding) Reset() {
+	*x = Holding{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holding) ProtoMessage() {}
+
+func (x *Holding) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holding.ProtoReflect.Descriptor instead.
+func (*Holding) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Holding) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *Holding) GetFirst() uint32 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Holding) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// Pull asks for one piece. It is part of pieces.
+type Pull struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seq           uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	Index         uint32                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pull) Reset() {
+	*x = Pull{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pull) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pull) ProtoMessage() {}
+
+func (x *Pull) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pull.ProtoReflect.Descriptor instead.
+func (*Pull) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Pull) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *Pull) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+// Piece answers a Pull, with no body if the sender can supply none of that message. It is part of pieces.
+type Piece struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seq           uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	Index         uint32                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Piece) Reset() {
+	*x = Piece{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Piece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Piece) ProtoMessage() {}
+
+func (x *Piece) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Piece.ProtoReflect.Descriptor instead.
+func (*Piece) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Piece) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *Piece) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
 // Scout announces a batch by its header.
 type Scout struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1594,7 +1850,7 @@ type Scout struct {
 
 func (x *Scout) Reset() {
 	*x = Scout{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1862,7 @@ func (x *Scout) String() string {
 func (*Scout) ProtoMessage() {}
 
 func (x *Scout) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1875,7 @@ func (x *Scout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scout.ProtoReflect.Descriptor instead.
 func (*Scout) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Scout) GetHeader() *Header {
@@ -1683,7 +1939,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1951,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1964,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Notice) GetSeq() uint64 {
@@ -1744,7 +2000,7 @@ type Lack struct {
 
 func (x *Lack) Reset() {
 	*x = Lack{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +2012,7 @@ func (x *Lack) String() string {
 func (*Lack) ProtoMessage() {}
 
 func (x *Lack) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +2025,7 @@ func (x *Lack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lack.ProtoReflect.Descriptor instead.
 func (*Lack) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Lack) GetHeader() *Header {
@@ -1804,7 +2060,7 @@ type Graft struct {
 
 func (x *Graft) Reset() {
 	*x = Graft{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +2072,7 @@ func (x *Graft) String() string {
 func (*Graft) ProtoMessage() {}
 
 func (x *Graft) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +2085,7 @@ func (x *Graft) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graft.ProtoReflect.Descriptor instead.
 func (*Graft) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{20}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Graft) GetWatermark() uint64 {
@@ -1855,7 +2111,7 @@ type Prune struct {
 
 func (x *Prune) Reset() {
 	*x = Prune{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2123,7 @@ func (x *Prune) String() string {
 func (*Prune) ProtoMessage() {}
 
 func (x *Prune) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2136,7 @@ func (x *Prune) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prune.ProtoReflect.Descriptor instead.
 func (*Prune) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{21}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{24}
 }
 
 // Have says that the sender can supply the seqs from low to watermark.
@@ -1896,7 +2152,7 @@ type Have struct {
 
 func (x *Have) Reset() {
 	*x = Have{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2164,7 @@ func (x *Have) String() string {
 func (*Have) ProtoMessage() {}
 
 func (x *Have) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2177,7 @@ func (x *Have) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Have.ProtoReflect.Descriptor instead.
 func (*Have) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{22}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Have) GetLow() uint64 {
@@ -1966,7 +2222,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1978,7 +2234,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1991,7 +2247,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{23}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Confirm) GetWatermark() uint64 {
@@ -2033,7 +2289,7 @@ var File_go_libp2p_gossip_pb_gossip_proto protoreflect.FileDescriptor
 
 const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\n" +
-	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\x82\b\n" +
+	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\xb0\t\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\x12#\n" +
 	"\x04name\x18\x02 \x01(\v2\x0f.gossip.pb.NameR\x04name\x12\x12\n" +
@@ -2045,7 +2301,11 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x04have\x18\b \x01(\v2\x0f.gossip.pb.HaveH\x00R\x04have\x12.\n" +
 	"\aconfirm\x18\t \x01(\v2\x12.gossip.pb.ConfirmH\x00R\aconfirm\x12+\n" +
 	"\x06notice\x18\x0e \x01(\v2\x11.gossip.pb.NoticeH\x00R\x06notice\x12%\n" +
-	"\x04lack\x18\x0f \x01(\v2\x0f.gossip.pb.LackH\x00R\x04lack\x121\n" +
+	"\x04lack\x18\x0f \x01(\v2\x0f.gossip.pb.LackH\x00R\x04lack\x12+\n" +
+	"\aoutline\x18\x19 \x01(\v2\x0f.gossip.pb.DataH\x00R\aoutline\x12.\n" +
+	"\aholding\x18\x1a \x01(\v2\x12.gossip.pb.HoldingH\x00R\aholding\x12%\n" +
+	"\x04pull\x18\x1b \x01(\v2\x0f.gossip.pb.PullH\x00R\x04pull\x12(\n" +
+	"\x05piece\x18\x1c \x01(\v2\x10.gossip.pb.PieceH\x00R\x05piece\x121\n" +
 	"\bprogress\x18\n" +
 	" \x01(\v2\x13.gossip.pb.ProgressH\x00R\bprogress\x12(\n" +
 	"\x05hello\x18\v \x01(\v2\x10.gossip.pb.HelloH\x00R\x05hello\x12.\n" +
@@ -2115,14 +2375,15 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x04Load\x12\x18\n" +
 	"\aclients\x18\x01 \x01(\rR\aclients\"\x1f\n" +
 	"\x03Ask\x12\x18\n" +
-	"\aleaving\x18\x01 \x01(\bR\aleaving\"\x96\x01\n" +
+	"\aleaving\x18\x01 \x01(\bR\aleaving\"\xb4\x01\n" +
 	"\x06Answer\x12\x10\n" +
 	"\x03age\x18\x01 \x01(\x04R\x03age\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x10R\x05clock\x12\x18\n" +
 	"\aleaving\x18\x03 \x01(\bR\aleaving\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x06R\x05epoch\x12\x1c\n" +
 	"\tpublished\x18\x05 \x01(\x04R\tpublished\x12\x16\n" +
-	"\x06direct\x18\x06 \x01(\x04R\x06direct\"\xa4\x01\n" +
+	"\x06direct\x18\x06 \x01(\x04R\x06direct\x12\x1c\n" +
+	"\tvalidates\x18\a \x01(\bR\tvalidates\"\xa4\x01\n" +
 	"\x06Header\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x12\n" +
@@ -2130,7 +2391,7 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x04root\x18\x04 \x01(\fR\x04root\x12\x1c\n" +
 	"\tsignature\x18\x05 \x01(\fR\tsignature\x12\x10\n" +
 	"\x03key\x18\x06 \x01(\fR\x03key\x12\x16\n" +
-	"\x06direct\x18\a \x01(\bR\x06direct\"\xf5\x01\n" +
+	"\x06direct\x18\a \x01(\bR\x06direct\"\xbc\x02\n" +
 	"\x04Data\x12)\n" +
 	"\x06header\x18\x01 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x04R\x03age\x12\x14\n" +
@@ -2140,7 +2401,20 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x06repair\x18\x06 \x01(\bR\x06repair\x12\x1b\n" +
 	"\tstart_age\x18\a \x01(\x04R\bstartAge\x12\x14\n" +
 	"\x05doubt\x18\b \x01(\x04R\x05doubt\x12\x1b\n" +
-	"\tprior_age\x18\t \x01(\x04R\bpriorAge\"\xc4\x01\n" +
+	"\tprior_age\x18\t \x01(\x04R\bpriorAge\x12\x18\n" +
+	"\adigests\x18\n" +
+	" \x01(\fR\adigests\x12+\n" +
+	"\x11digests_signature\x18\v \x01(\fR\x10digestsSignature\"G\n" +
+	"\aHolding\x12\x10\n" +
+	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\rR\x05first\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\".\n" +
+	"\x04Pull\x12\x10\n" +
+	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\rR\x05index\"/\n" +
+	"\x05Piece\x12\x10\n" +
+	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\rR\x05index\"\xc4\x01\n" +
 	"\x05Scout\x12)\n" +
 	"\x06header\x18\x01 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x04R\x05start\x12\x18\n" +
@@ -2191,7 +2465,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP() []byte {
 }
 
 var file_go_libp2p_gossip_pb_gossip_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(Role)(0),              // 0: gossip.pb.Role
 	(Request_Kind)(0),      // 1: gossip.pb.Request.Kind
@@ -2213,49 +2487,56 @@ var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(*Answer)(nil),         // 17: gossip.pb.Answer
 	(*Header)(nil),         // 18: gossip.pb.Header
 	(*Data)(nil),           // 19: gossip.pb.Data
-	(*Scout)(nil),          // 20: gossip.pb.Scout
-	(*Notice)(nil),         // 21: gossip.pb.Notice
-	(*Lack)(nil),           // 22: gossip.pb.Lack
-	(*Graft)(nil),          // 23: gossip.pb.Graft
-	(*Prune)(nil),          // 24: gossip.pb.Prune
-	(*Have)(nil),           // 25: gossip.pb.Have
-	(*Confirm)(nil),        // 26: gossip.pb.Confirm
+	(*Holding)(nil),        // 20: gossip.pb.Holding
+	(*Pull)(nil),           // 21: gossip.pb.Pull
+	(*Piece)(nil),          // 22: gossip.pb.Piece
+	(*Scout)(nil),          // 23: gossip.pb.Scout
+	(*Notice)(nil),         // 24: gossip.pb.Notice
+	(*Lack)(nil),           // 25: gossip.pb.Lack
+	(*Graft)(nil),          // 26: gossip.pb.Graft
+	(*Prune)(nil),          // 27: gossip.pb.Prune
+	(*Have)(nil),           // 28: gossip.pb.Have
+	(*Confirm)(nil),        // 29: gossip.pb.Confirm
 }
 var file_go_libp2p_gossip_pb_gossip_proto_depIdxs = []int32{
 	4,  // 0: gossip.pb.Frame.name:type_name -> gossip.pb.Name
 	19, // 1: gossip.pb.Frame.data:type_name -> gossip.pb.Data
-	20, // 2: gossip.pb.Frame.scout:type_name -> gossip.pb.Scout
-	23, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
-	24, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
-	25, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
-	26, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
-	21, // 7: gossip.pb.Frame.notice:type_name -> gossip.pb.Notice
-	22, // 8: gossip.pb.Frame.lack:type_name -> gossip.pb.Lack
-	6,  // 9: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
-	5,  // 10: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
-	7,  // 11: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
-	8,  // 12: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
-	16, // 13: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
-	17, // 14: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
-	9,  // 15: gossip.pb.Frame.request:type_name -> gossip.pb.Request
-	10, // 16: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
-	11, // 17: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
-	12, // 18: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
-	13, // 19: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
-	14, // 20: gossip.pb.Frame.trial:type_name -> gossip.pb.Trial
-	15, // 21: gossip.pb.Frame.load:type_name -> gossip.pb.Load
-	1,  // 22: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
-	0,  // 23: gossip.pb.Request.role:type_name -> gossip.pb.Role
-	0,  // 24: gossip.pb.Accept.role:type_name -> gossip.pb.Role
-	2,  // 25: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
-	18, // 26: gossip.pb.Data.header:type_name -> gossip.pb.Header
-	18, // 27: gossip.pb.Scout.header:type_name -> gossip.pb.Header
-	18, // 28: gossip.pb.Lack.header:type_name -> gossip.pb.Header
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	23, // 2: gossip.pb.Frame.scout:type_name -> gossip.pb.Scout
+	26, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
+	27, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
+	28, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
+	29, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
+	24, // 7: gossip.pb.Frame.notice:type_name -> gossip.pb.Notice
+	25, // 8: gossip.pb.Frame.lack:type_name -> gossip.pb.Lack
+	19, // 9: gossip.pb.Frame.outline:type_name -> gossip.pb.Data
+	20, // 10: gossip.pb.Frame.holding:type_name -> gossip.pb.Holding
+	21, // 11: gossip.pb.Frame.pull:type_name -> gossip.pb.Pull
+	22, // 12: gossip.pb.Frame.piece:type_name -> gossip.pb.Piece
+	6,  // 13: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
+	5,  // 14: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
+	7,  // 15: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
+	8,  // 16: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
+	16, // 17: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
+	17, // 18: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
+	9,  // 19: gossip.pb.Frame.request:type_name -> gossip.pb.Request
+	10, // 20: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
+	11, // 21: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
+	12, // 22: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
+	13, // 23: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
+	14, // 24: gossip.pb.Frame.trial:type_name -> gossip.pb.Trial
+	15, // 25: gossip.pb.Frame.load:type_name -> gossip.pb.Load
+	1,  // 26: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
+	0,  // 27: gossip.pb.Request.role:type_name -> gossip.pb.Role
+	0,  // 28: gossip.pb.Accept.role:type_name -> gossip.pb.Role
+	2,  // 29: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
+	18, // 30: gossip.pb.Data.header:type_name -> gossip.pb.Header
+	18, // 31: gossip.pb.Scout.header:type_name -> gossip.pb.Header
+	18, // 32: gossip.pb.Lack.header:type_name -> gossip.pb.Header
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_go_libp2p_gossip_pb_gossip_proto_init() }
@@ -2272,6 +2553,10 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 		(*Frame_Confirm)(nil),
 		(*Frame_Notice)(nil),
 		(*Frame_Lack)(nil),
+		(*Frame_Outline)(nil),
+		(*Frame_Holding)(nil),
+		(*Frame_Pull)(nil),
+		(*Frame_Piece)(nil),
 		(*Frame_Progress)(nil),
 		(*Frame_Hello)(nil),
 		(*Frame_Goodbye)(nil),
@@ -2292,7 +2577,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_go_libp2p_gossip_pb_gossip_proto_rawDesc), len(file_go_libp2p_gossip_pb_gossip_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

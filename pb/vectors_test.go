@@ -3,12 +3,14 @@ package pb_test
 import (
 	"bytes"
 	"crypto/ed25519"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"flag"
 	"os"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,6 +35,7 @@ type vectors struct {
 	Stream     []frameVector   `json:"stream"`
 	Accounting []frameVector   `json:"accounting"`
 	Roles      []frameVector   `json:"roles"`
+	Pieces     []frameVector   `json:"pieces"`
 	Violation  []invalidVector `json:"violations"`
 }
 
@@ -96,7 +99,7 @@ func signed(t *testing.T, name string, key crypto.PrivKey, h batch.Header, paylo
 	check(t, err)
 	signer, err := batch.NewSigner(key)
 	check(t, err)
-	check(t, signer.Sign(v.Topic, &b.Header))
+	check(t, signer.SignBatch(v.Topic, b))
 	v.Body, v.Root = hex.EncodeToString(b.Body), hex.EncodeToString(b.Root[:])
 	v.FirstAsStub = hex.EncodeToString(b.Strip(func(seq uint64, _ []byte) bool { return seq == b.First }).Body)
 	v.Signed, v.Signature = hex.EncodeToString(b.SignedBytes(v.Topic)), hex.EncodeToString(b.Signature)
@@ -135,7 +138,7 @@ func encodeStream(t *testing.T, messages []wire.Message) (stream []frameVector) 
 }
 
 // makeVectors returns what the file should hold, and the messages of its streams.
-func makeVectors(t *testing.T) (v vectors, messages, accounting, roles []wire.Message) {
+func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces []wire.Message) {
 	t.Helper()
 	seed := bytes.Repeat([]byte{7}, 32)
 	edKey, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
@@ -152,6 +155,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles []wire.Me
 			"length prefix, the topic that it concerns, and its fields in protobuf's JSON form; an encoder may order fields otherwise. " +
 			"accounting is another stream, between peers with that feature; its lack is of the first batch with its first payload as a stub. " +
 			"roles is a third, between peers with that feature. " +
+			"pieces is a fourth, with standing too; its message is 65537 bytes of 0x2a, signed with the first batch's key. " +
 			"Each of violations must make a member of its topic reset a stream on which it is the first frame after the hellos.",
 		Batches: []batchVector{three, direct, secp},
 	}
@@ -180,6 +184,15 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles []wire.Me
 		wire.Request{Link: 77, Kind: wire.Join, Role: wire.Client}, wire.Accept{Link: 78, Role: wire.Member},
 		wire.Load{Clients: 200}, wire.Disconnect{Link: 77, Reason: wire.Full},
 	}
+	large, _ := signed(t, "", edKey, batch.Header{Source: source, First: 4, Time: clock}, strings.Repeat("*", batch.MaxWhole+1))
+	pull := wire.Pull{Source: b.Source, Seq: 4, Index: 2}
+	pieces = []wire.Message{
+		wire.Hello{Instance: 1, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second, Features: wire.Pieces | wire.Standing},
+		wire.Answer{Age: time.Minute, Clock: clock, Validates: true},
+		wire.Outline{Batch: large.Outline(), Start: start}, wire.Holding{Source: b.Source, Seq: 4, First: 1, Count: 3},
+		wire.Data{Batch: large.Outline()}, pull, wire.Piece{Pull: pull, Bytes: large.Piece(2), Digest: sha256.Sum256([]byte("*"))},
+	}
+	v.Pieces = encodeStream(t, pieces)
 	v.Stream, v.Accounting, v.Roles = encodeStream(t, messages), encodeStream(t, accounting), encodeStream(t, roles)
 
 	invalid := func(name, topic string, edit func(*batch.Batch)) {
@@ -197,7 +210,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles []wire.Me
 		b.Body[0] += 2
 	})
 	v.Violation = append(v.Violation, invalidVector{"an empty slot is recalled", v.Stream[2].Bytes}, invalidVector{"not protobuf", "02ffff"})
-	return v, messages, accounting, roles
+	return v, messages, accounting, roles, pieces
 }
 
 func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
@@ -215,7 +228,7 @@ func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
 }
 
 func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
-	made, messages, accounting, roles := makeVectors(t)
+	made, messages, accounting, roles, pieces := makeVectors(t)
 	encoded, err := json.MarshalIndent(made, "", "  ")
 	check(t, err)
 	if encoded = append(encoded, '\n'); *add {
@@ -230,6 +243,7 @@ func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
 	expectStream(t, made.Stream, messages)
 	expectStream(t, made.Accounting, accounting)
 	expectStream(t, made.Roles, roles)
+	expectStream(t, made.Pieces, pieces)
 	for _, v := range made.Violation {
 		topic, m, err := new(wire.Decoder).Decode(withoutPrefix(unhex(t, v.Bytes)))
 		if err == nil && m.(wire.Data).Batch.Verify(topic) == nil {

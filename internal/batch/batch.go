@@ -23,6 +23,8 @@ type Batch struct {
 	Stubs   int // how many payloads are left out
 	Largest int // the size of the largest payload that is present
 
+	Manifest *Manifest // nil unless the payload may travel in pieces
+
 	unwanted bool // the stubs are our own choice
 }
 
@@ -70,19 +72,25 @@ func cut(body []byte) (it Item, rest []byte, ok bool) {
 // Parse checks a body against a header, and computes the header's root from it.
 // The batch keeps body. It is genuine only if Verify then succeeds.
 func Parse(h Header, body []byte) (*Batch, error) {
+	b, _, err := parse(h, body)
+	return b, err
+}
+
+// parse also returns the digest of the last payload.
+func parse(h Header, body []byte) (b *Batch, last Digest, err error) {
 	if err := h.Check(); err != nil {
-		return nil, err
+		return nil, last, err
 	}
-	b := &Batch{Header: h, Body: body}
+	b = &Batch{Header: h, Body: body}
 	root, total := sha256.New(), 0
 	var leaf [4 + sha256.Size]byte
 	for i := range h.Count {
 		it, rest, ok := cut(body)
 		if !ok {
-			return nil, fmt.Errorf("batch is garbled or ends in message %d of %d", i+1, h.Count)
+			return nil, last, fmt.Errorf("batch is garbled or ends in message %d of %d", i+1, h.Count)
 		}
 		if h.Count > 1 && it.Size > MaxBytes-total {
-			return nil, fmt.Errorf("batch of several messages exceeds %d bytes", MaxBytes)
+			return nil, last, fmt.Errorf("batch of several messages exceeds %d bytes", MaxBytes)
 		}
 		total += it.Size
 		b.note(it)
@@ -92,10 +100,10 @@ func Parse(h Header, body []byte) (*Batch, error) {
 		body = rest
 	}
 	if len(body) > 0 {
-		return nil, errors.New("batch has bytes after its last message")
+		return nil, last, errors.New("batch has bytes after its last message")
 	}
 	root.Sum(b.Root[:0])
-	return b, nil
+	return b, Digest(leaf[4:]), nil
 }
 
 func (b *Batch) note(it Item) {
@@ -107,7 +115,9 @@ func (b *Batch) note(it Item) {
 }
 
 // Cost is the memory that holding the batch takes, in bytes.
-func (b *Batch) Cost() int { return len(b.Body) + len(b.Key) + len(b.Signature) + bookkeeping }
+func (b *Batch) Cost() int {
+	return len(b.Body) + len(b.Key) + len(b.Signature) + b.Manifest.cost() + bookkeeping
+}
 
 // All yields the messages with their seqs.
 func (b *Batch) All() iter.Seq2[uint64, Item] {
@@ -121,9 +131,9 @@ func (b *Batch) All() iter.Seq2[uint64, Item] {
 	}
 }
 
-// Lacks reports whether a payload of at most limit bytes is left out.
+// Lacks reports whether a payload of at most limit bytes is left out, with no manifest to fetch it by.
 func (b *Batch) Lacks(limit int) bool {
-	if b.Stubs > 0 && !b.unwanted {
+	if b.Stubs > 0 && !b.unwanted && b.Manifest == nil {
 		for _, it := range b.All() {
 			if it.Stub && it.Size <= limit {
 				return true
@@ -158,12 +168,15 @@ func (b *Batch) Strip(drop func(seq uint64, payload []byte) bool) *Batch {
 // Unwanted returns the batch without any payload, and such that it lacks none.
 func (b *Batch) Unwanted() *Batch {
 	out := *b.Strip(func(uint64, []byte) bool { return true })
-	out.unwanted = true
+	out.unwanted, out.Manifest = true, nil
 	return &out
 }
 
 // Within returns the batch without the payloads of more than limit bytes.
 func (b *Batch) Within(limit int) *Batch {
+	if b.IsOutline() && b.Manifest.Size > limit {
+		return b.Plain()
+	}
 	if b.Largest <= limit {
 		return b
 	}

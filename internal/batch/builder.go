@@ -19,7 +19,7 @@ func (b *Builder) Count() int { return b.count }
 
 // Fits reports whether the batch has room for a payload of this size.
 func (b *Builder) Fits(size int) bool {
-	return b.count == 0 || b.count < MaxCount && b.bytes+size <= MaxBytes
+	return b.count == 0 || b.count < MaxCount && b.bytes+size <= MaxBytes && size <= MaxWhole && (b.count > 1 || b.bytes <= MaxWhole)
 }
 
 // Add copies in a payload, which must fit.
@@ -42,5 +42,9 @@ func (b *Builder) Build(h Header) (*Batch, error) {
 		buffers.Put(b.body)
 	}
 	*b = Builder{}
-	return Parse(h, body)
+	built, digest, err := parse(h, body)
+	if err == nil && built.Count == 1 && built.Largest > MaxWhole && !h.Direct {
+		built.addManifest(digest)
+	}
+	return built, err
 }

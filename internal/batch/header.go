@@ -89,12 +89,14 @@ func (h *Header) SignedBytes(topic string) []byte {
 }
 
 // Verify checks that the publisher signed the header for this topic.
-func (h *Header) Verify(topic string) error {
+func (h *Header) Verify(topic string) error { return h.verify(h.SignedBytes(topic), h.Signature) }
+
+func (h *Header) verify(signed, signature []byte) error {
 	key, err := h.publicKey()
 	if err != nil {
 		return fmt.Errorf("key of publisher %s: %w", h.Publisher, err)
 	}
-	if ok, err := key.Verify(h.SignedBytes(topic), h.Signature); err != nil || !ok {
+	if ok, err := key.Verify(signed, signature); err != nil || !ok {
 		return fmt.Errorf("bad signature on seq %d of publisher %s", h.First, h.Publisher)
 	}
 	return nil

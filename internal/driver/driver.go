@@ -21,6 +21,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/budget"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hostnet"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/secret"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
@@ -48,11 +49,11 @@ type Shared struct {
 
 // Config is what one topic is made with.
 type Config struct {
-	Name  string
-	Topic topic.Config // but for Rand and Validate
-	// Validator, unless it is nil, returns an error for a message that is to be neither delivered nor relayed.
-	Validator func(ctx context.Context, h *batch.Header, via peer.ID, seq uint64, payload []byte) error
-	Filter    topic.Filter
+	Name   string
+	Topic  topic.Config // but for Rand and Validate
+	Filter topic.Filter
+	Secret *secret.Secret // nil for a public topic
+	Validation
 }
 
 // A Topic drives one topic.
@@ -81,7 +82,7 @@ type Topic struct {
 
 // New returns a topic that stays off the network until Start, and its first handle.
 func New(shared *Shared, cfg Config) (*Topic, *topic.Handle) {
-	cfg.Topic.Rand, cfg.Topic.Validate = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), cfg.Validator != nil
+	cfg.Topic.Rand, cfg.Topic.Validate = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), cfg.judges()
 	t := &Topic{Shared: shared, cfg: cfg, made: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.core = topic.New(t.made, cfg.Topic, env{t})
@@ -174,7 +175,7 @@ func (t *Topic) setTimer() {
 
 func (t *Topic) end() {
 	task.Stop(t.timer)
-	t.validator.jobs.Clear()
+	t.validator.end()
 	t.peers.byID, t.search.addrs = nil, nil
 	t.Node.Ended(t)
 	t.cancel()

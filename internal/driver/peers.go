@@ -30,6 +30,8 @@ type Peer interface {
 	Scrub(t *Topic)
 	// Moving reports whether the peer is working through a backlog of our bytes.
 	Moving() bool
+	// Receiving reports whether a frame of the peer's is arriving, however slowly.
+	Receiving() bool
 	// Failure returns why the peer is gone, or nil if it has not failed.
 	Failure() error
 	// AwaitRelease waits until the stream has ended or is needed again. It alone may block.
@@ -58,21 +60,21 @@ func (t *Topic) Receive(p Peer, from wire.Contact, m wire.Message) error {
 }
 
 func (t *Topic) receiveBroadcast(p Peer, from wire.Contact, m wire.Broadcast) error {
-	m, header := t.cfg.Filter.Broadcast(m)
+	m, signed := t.cfg.Filter.Broadcast(m)
 	if m == nil {
 		return nil
 	}
 	unverified := false
 	t.stepFor(p, func() {
 		// What brings nothing new is handled without the cost of a signature.
-		if unverified = header != nil && !t.core.Stale(m); !unverified {
+		if unverified = signed != nil && !t.core.Stale(m); !unverified {
 			t.core.Receive(from, m)
 		}
 	})
 	if !unverified {
 		return nil
 	}
-	if err := header.Verify(t.cfg.Name); err != nil {
+	if err := signed.Verify(t.cfg.Name); err != nil {
 		return fault.Violation("topic %q: %w", t.cfg.Name, err)
 	}
 	t.stepFor(p, func() { t.core.Receive(from, m) })
@@ -214,6 +216,19 @@ func (e env) Moving(id peer.ID) bool {
 	return p != nil && p.Moving()
 }
 
+func (e env) Receiving(id peer.ID) bool {
+	p := e.t.peers.byID[id]
+	return p != nil && p.Receiving()
+}
+
+func (e env) Join(a *plumtree.Assembly) {
+	t := e.t
+	t.Tasks.Go(func() {
+		b := a.Join()
+		t.Step(func() { t.core.Joined(a, b) })
+	})
+}
+
 func (e env) Dialable() topic.Dialable {
 	switch can, known := e.t.Host.Dialable(e.t.peers.afar); {
 	case can:
@@ -224,7 +239,6 @@ func (e env) Dialable() topic.Dialable {
 	return topic.MayBeDialable
 }
 
-func (e env) Self() wire.Contact       { return e.t.Host.Self() }
-func (e env) WantPeers()               { e.t.wantPeers() }
-func (e env) Validate(j *plumtree.Job) { e.t.queueJob(j) }
-func (e env) Unreported(count uint64)  { e.t.Node.Unreported(e.t, count) }
+func (e env) Self() wire.Contact      { return e.t.Host.Self() }
+func (e env) WantPeers()              { e.t.wantPeers() }
+func (e env) Unreported(count uint64) { e.t.Node.Unreported(e.t, count) }

@@ -2,26 +2,15 @@ package driver
 
 import (
 	"fmt"
-	"time"
 
-	"github.com/gammazero/deque"
-
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
 // The work that is too slow for a step runs here, on goroutines that last while there is any.
 
-const (
-	// maxValidators is how many publishers' messages one topic validates at once.
-	maxValidators = 64
-	// judgedEvery is how long the verdicts on a part of a batch wait for the rest.
-	judgedEvery = 25 * time.Millisecond
-	// maxReceipts is how many receipts may be due, or wait for their message.
-	maxReceipts = 1 << 20
-)
+// maxReceipts is how many receipts may be due, or wait for their message.
+const maxReceipts = 1 << 20
 
 // Publish takes a message within a step, once the topic has said that there is Room. A
 // receipt, unless it is nil, is told the outcome within a step, and returns what to run outside.
@@ -49,7 +38,7 @@ func (t *Topic) sign() {
 		t.Exit()
 		b, err := d.Build()
 		if err == nil {
-			err = t.Signer.Sign(t.cfg.Name, &b.Header)
+			err = t.Signer.SignBatch(t.cfg.Name, b)
 		}
 		if err != nil {
 			fault.Log.Errorf("leaving topic %q: cannot sign: %v", t.cfg.Name, err)
@@ -92,47 +81,6 @@ func (t *Topic) runReceipts() {
 		}
 		for _, receipt := range due {
 			receipt()
-		}
-	}
-}
-
-// The validator is given one job of each publisher at a time, which keeps each one's order.
-type validator struct {
-	jobs    deque.Deque[*plumtree.Job]
-	running int
-}
-
-func (t *Topic) queueJob(j *plumtree.Job) {
-	v := &t.validator
-	if v.jobs.PushBack(j); v.running < maxValidators {
-		v.running++
-		t.Tasks.Go(t.validate)
-	}
-}
-
-func (t *Topic) validate() {
-	for v := &t.validator; ; {
-		t.mu.Lock()
-		if v.jobs.Len() == 0 {
-			v.running--
-			t.mu.Unlock()
-			return
-		}
-		j := v.jobs.PopFront()
-		t.mu.Unlock()
-		t.judge(j)
-	}
-}
-
-func (t *Topic) judge(j *plumtree.Job) {
-	b, reportedAt := j.Batch, time.Now()
-	var rejected [batch.MaxCount]bool
-	for seq, item := range b.All() {
-		rejected[seq-b.First] = !item.Stub && (t.ctx.Err() != nil || t.cfg.Validator(t.ctx, &b.Header, j.Via, seq, item.Bytes) != nil)
-		if seq == b.Last() || time.Since(reportedAt) >= judgedEvery {
-			valid := b.Strip(func(seq uint64, _ []byte) bool { return rejected[seq-b.First] })
-			t.Step(func() { t.core.Validated(j, valid, seq) })
-			reportedAt = time.Now()
 		}
 	}
 }

@@ -166,6 +166,13 @@ func (w *Watchdog) Moving() bool {
 	return w.behind && time.Since(w.quietSince) < w.timeout
 }
 
+// Receiving reports whether a frame of the peer's is arriving, however slowly.
+func (w *Watchdog) Receiving() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.inFrame && time.Since(w.readAt) < w.every
+}
+
 // stallAt is when the peer's debt runs out. Its own bytes show that it is alive,
 // and its report may be behind them. They do not excuse a write of ours that is
 // blocked, nor an unanswered Goodbye.

@@ -29,6 +29,22 @@ type Writer struct {
 // SetPeer says what the peer takes, before anything but our Hello is written.
 func (w *Writer) SetPeer(h wire.Hello) { w.limit, w.features = h.MaxMessageSize, h.Features }
 
+// fitMessage returns what can get through of m, or nil.
+func (w *Writer) fitMessage(m wire.Message) wire.Message {
+	switch typed := m.(type) {
+	case wire.Data:
+		if b := w.fit(typed.Batch); b != typed.Batch {
+			typed.Batch = b
+			return typed
+		}
+	case wire.Outline:
+		if size := typed.Batch.Manifest.Size; size > w.limit || w.budget > 0 && size > w.budget {
+			return nil
+		}
+	}
+	return m
+}
+
 // fit replaces by their digests the payloads that cannot get through. A batch that
 // no circuit can carry whole would be tried for ever.
 func (w *Writer) fit(b *batch.Batch) *batch.Batch {
@@ -57,20 +73,11 @@ func (w *Writer) Write(round []wire.Addressed) (err error) {
 	}()
 	owed := false
 	for _, out := range round {
-		out.Message = w.features.Restrict(out.Message)
-		switch m := out.Message.(type) {
-		case nil:
+		if out.Message = w.features.Restrict(w.fitMessage(out.Message)); out.Message == nil {
 			continue
-		case wire.Progress:
-		case wire.Data:
-			owed = true
-			if b := w.fit(m.Batch); b != m.Batch {
-				m.Batch = b
-				out.Message = m
-			}
-		default:
-			owed = true
 		}
+		_, isProgress := out.Message.(wire.Progress)
+		owed = owed || !isProgress
 		var body []byte
 		if buf, body, err = w.encoder.Append(buf, out.Topic, out.Message); err != nil {
 			return err

@@ -4,51 +4,16 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 )
 
 // MaxAllowance is the most that one publisher may have unread, and one neighbour buffered.
 const MaxAllowance = 8 << 20
 
-// jobPhase is where a received batch waits. It only moves forward, and may skip a phase.
-type jobPhase uint8
-
-const (
-	unbuffered jobPhase = iota
-	early               // beyond a hole, or with a payload left out
-	inLine              // for the validator, which has the first of each line
-	released            // delivered or dropped
-)
-
-// A Job is a batch that has been received and is not delivered yet.
-type Job struct {
-	// While the validator has the job, only its own calls of Validated change Batch.
-	Batch *batch.Batch
-	Via   peer.ID
-
-	source  *source // nil for a direct batch
-	link    *link   // that brought it, and whose quota it takes
-	phase   jobPhase
-	charged int
-	born    instant
-	arrived instant
-	judged  uint64        // the seq up to which readers have had it already, or 0
-	lost    uint64        // messages given up on just before it
-	end     *batch.Header // instead of Batch, when nothing follows the lost ones
-}
-
 // A quota is one link's part of the buffer. Its direct batches have their own bound.
 type quota struct {
 	bytes  int
 	inLine int // batches
-}
-
-// A line is batches that the validator must see in order.
-type line struct {
-	jobs  []*Job
-	bytes int
 }
 
 // The buffer is the one account of batches that wait, for a hole to fill or for the
@@ -74,6 +39,14 @@ func (b *buffer) charge(j *Job, phase jobPhase) {
 	}
 }
 
+// recharge changes what an early job costs, and whose quota it takes.
+func (b *buffer) recharge(j *Job, l *link, bytes int) {
+	j.link.quota.bytes -= j.charged
+	b.bytes += bytes - j.charged
+	j.link, j.charged = l, bytes
+	l.quota.bytes += bytes
+}
+
 func (b *buffer) release(j *Job) {
 	if j.source != nil && j.link != nil {
 		if j.link.quota.bytes -= j.charged; j.phase == inLine {
@@ -90,8 +63,10 @@ func (s *source) indexEarly(seq uint64) int {
 }
 
 // twin returns the early job that starts where b does, or nil.
-func (s *source) twin(b *batch.Batch) *Job {
-	if i := s.indexEarly(b.First); i < len(s.early) && s.early[i].Batch.First == b.First {
+func (s *source) twin(b *batch.Batch) *Job { return s.earlyAt(b.First) }
+
+func (s *source) earlyAt(seq uint64) *Job {
+	if i := s.indexEarly(seq); i < len(s.early) && s.early[i].Batch.First == seq {
 		return s.early[i]
 	}
 	return nil
@@ -108,36 +83,6 @@ func (b *buffer) insert(j *Job) {
 		s.early = slices.Insert(s.early, i, j)
 	}
 	b.charge(j, early)
-}
-
-// enqueue puts a job in line for the validator.
-func (b *buffer) enqueue(l *line, j *Job) {
-	b.charge(j, inLine)
-	l.jobs, l.bytes = append(l.jobs, j), l.bytes+j.charged
-	if len(l.jobs) == 1 {
-		b.env.Validate(j)
-	}
-}
-
-// dequeue returns the first of a line, and starts the validator on the next. Jobs
-// with nothing to validate come out with the one before them.
-func (b *buffer) dequeue(l *line) (done []*Job) {
-	for len(done) == 0 || len(l.jobs) > 0 && l.jobs[0].Batch == nil {
-		done, l.bytes = append(done, l.jobs[0]), l.bytes-l.jobs[0].charged
-		l.jobs = dropFirst(l.jobs)
-	}
-	if len(l.jobs) > 0 {
-		b.env.Validate(l.jobs[0])
-	}
-	return done
-}
-
-// abandon empties a line. The validator's job stays charged until it comes back.
-func (b *buffer) abandon(l *line) {
-	for _, j := range l.jobs[min(1, len(l.jobs)):] {
-		b.release(j)
-	}
-	*l = line{}
 }
 
 // allowance is how many bytes of one neighbour may wait.
@@ -163,7 +108,7 @@ func (b *buffer) hasRoomFor(j *Job, awaitsEpoch bool) bool {
 	switch {
 	case !isNext && s.edge(l).needsResend():
 		return false // It will all be sent again.
-	case fillsHole && !b.cfg.Validate:
+	case fillsHole && !b.cfg.Validate && j.assembly == nil:
 		return true // It will not wait at all.
 	case b.full:
 		return fillsHole && b.hasRoomInLine(l)
@@ -184,21 +129,4 @@ func dropFirst[T any](queue []T) []T {
 	}
 	clear(queue[:1])
 	return queue[1:]
-}
-
-// told returns how far our readers have been told of s.
-func (s *source) told() uint64 {
-	if len(s.line.jobs) > 0 {
-		return max(s.delivered, s.line.jobs[0].judged)
-	}
-	return s.delivered
-}
-
-// advanceTo returns the messages up to seq that readers have not had yet, and counts them as had.
-func (j *Job) advanceTo(seq uint64) *batch.Batch {
-	b, from := j.Batch, max(j.Batch.First, j.judged+1)
-	if j.judged = seq; from == b.First && seq == b.Last() {
-		return b
-	}
-	return b.Part(from, seq)
 }

@@ -25,6 +25,7 @@ type consumer struct {
 type outflow struct {
 	backlog     deque.Deque[*source] // those with batches that did not fit its queue, in turn
 	credit      int                  // bytes that it may ask for a second time
+	pullCredit  int                  // pieces that it may pull
 	pausedUntil instant              // while it has asked for more; 0 otherwise
 }
 
@@ -92,7 +93,13 @@ func lacks(s *source, l *link) bool {
 	return l.phase == open && s.last != nil && s.edge(l).child && s.edge(l).sent < s.delivered
 }
 
-func (d *downstream) offer(l *link, m wire.Data) bool { return d.env.Offer(l.peer, m) }
+func (d *downstream) offer(l *link, m wire.Data) bool {
+	taken := d.env.Offer(l.peer, m)
+	if taken && m.Batch.Manifest != nil {
+		d.grantPulls(l, m.Batch)
+	}
+	return taken
+}
 
 // feedOne passes the next batch that l lacks to send, and reports whether it took it.
 func (d *downstream) feedOne(s *source, l *link, send func(*link, wire.Data) bool) bool {
@@ -144,6 +151,7 @@ func (d *downstream) drainBacklog(l *link) {
 			return false
 		}
 		budget -= m.Batch.Cost()
+		m.Batch = m.Batch.Plain() // It will not be able to pull.
 		d.env.Send(l.peer, m)
 		return true
 	})

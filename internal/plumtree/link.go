@@ -33,6 +33,7 @@ type link struct {
 	transit   time.Duration // of a frame from the peer
 	horizon   instant       // the peer wants what was published since
 	answered  bool          // we have answered its opening Ask
+	validates bool          // it says that it passes on only what its validator has accepted
 	intent    intent
 	published *source // its own present epoch, once we have something of that to confirm
 
@@ -124,6 +125,12 @@ func (l *link) liveSources() []*source {
 	return slices.DeleteFunc(slices.Clone(l.sources), isForgotten)
 }
 
+// Validates reports whether p is a neighbour that has declared that it validates.
+func (t *Tree) Validates(p peer.ID) bool {
+	l := t.links.find(p)
+	return l != nil && l.validates
+}
+
 // SetContacts tells how many members we know of besides our neighbours.
 func (t *Tree) SetContacts(n int) { t.links.contacts = n }
 
@@ -196,7 +203,7 @@ func (t *Tree) onAnswer(l *link, m wire.Answer) {
 	if l.horizon = t.now - l.transit - m.Age; l.phase == open {
 		return
 	}
-	l.phase = open
+	l.phase, l.validates = open, m.Validates
 	sources := l.liveSources()
 	if !l.isWriter() {
 		t.up.openWithNotices(l)

@@ -15,8 +15,11 @@ func (t *Tree) Publish(now time.Time, b *batch.Batch) {
 	if s.top == nil || t.now-s.deliveredAt >= ScoutAfter {
 		s.scouted = b.Last()
 	}
-	t.store(s, &Job{Batch: b, Via: t.cfg.Self.Publisher, born: t.now})
+	en := t.store(s, &Job{Batch: b, Via: t.cfg.Self.Publisher, born: t.now})
 	s.top, s.last, s.received, s.delivered, s.deliveredAt = header, header, b.Last(), b.Last(), t.now
+	if b.Manifest != nil {
+		t.down.announceWhole(s, en)
+	}
 	t.down.feedAll(s)
 	if s.scouted == s.delivered {
 		t.down.spread(s, header)

@@ -191,6 +191,11 @@ func (u *upstream) repair(s *source) {
 		return
 	}
 	for u.advance(s); ; {
+		if u.awaitsPieces(s) {
+			u.setPending(s, true)
+			u.repairBy(s, u.now+holeGrace)
+			return
+		}
 		if u.inquire(s) {
 			u.giveUp(s)
 			continue
@@ -208,7 +213,7 @@ func (u *upstream) repair(s *source) {
 			return
 		}
 		s.waitingSince = min(s.waitingSince, u.now)
-		due := u.giveUpAt(s, v, since)
+		due := max(u.giveUpAt(s, v, since), u.piecesMayCome(s))
 		if v.next != nil {
 			due = u.askNext(s, v, wait)
 		} else if due <= u.now && u.asksFurther(s, v, end+1, since) {

@@ -109,7 +109,7 @@ func (r *reporter) tick() {
 }
 
 func (r *reporter) answer() wire.Answer {
-	return wire.Answer{Age: r.now - r.sources.horizon, Clock: r.wall().UnixNano()}
+	return wire.Answer{Age: r.now - r.sources.horizon, Clock: r.wall().UnixNano(), Validates: !r.relaysEarly()}
 }
 
 // moveHorizon makes us want nothing from before a time.

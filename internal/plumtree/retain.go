@@ -11,10 +11,11 @@ import (
 )
 
 // store appends a job's batch, pinned, to the history of s, and delivers what is left of it.
-func (t *tables) store(s *source, j *Job) {
+func (t *tables) store(s *source, j *Job) *history.Entry {
 	en := t.history.Append(&s.log, j.Batch, j.Via, j.born, t.now)
 	t.load.note(t.now, &s.busy, j.Batch.Cost())
 	en.Unread = t.env.Deliver(Delivery{Batch: j.advanceTo(j.Batch.Last()), Via: j.Via, Entry: en})
+	return en
 }
 
 // Read notes that one reader has taken an entry, or no longer counts.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/standing"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -29,21 +30,23 @@ var (
 // A script plays the neighbours of one Tree, and keeps a transcript of its effects.
 type script struct {
 	*Tree
-	t       *testing.T
-	clock   time.Time
-	lines   []string
-	quiet   []string // kinds of message that are left out of the transcript
-	full    map[peer.ID]bool
-	jobs    []*Job
-	readers int
-	entries []*history.Entry
-	start   wire.Start // of the latest Data
-	further bool       // what AskFurther answers
+	t         *testing.T
+	clock     time.Time
+	lines     []string
+	quiet     []string // kinds of message that are left out of the transcript
+	full      map[peer.ID]bool
+	jobs      []*Job
+	readers   int
+	entries   []*history.Entry
+	start     wire.Start // of the latest Data
+	joining   []*Assembly
+	receiving peer.ID // whose frame is arriving
+	further   bool    // what AskFurther answers
 }
 
 // newScript returns a Tree that joined a minute ago, as did its neighbours.
 func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
-	cfg := Config{Self: me, MaxMessageSize: 1 << 20, HistoryAge: historyAge, HistoryBytes: 64 << 20, Timeout: timeout}
+	cfg := Config{Self: me, MaxMessageSize: 1 << 20, HistoryAge: historyAge, HistoryBytes: 64 << 20, Timeout: timeout, Standing: new(standing.Book)}
 	if edit != nil {
 		edit(&cfg)
 	}
@@ -99,6 +102,14 @@ func (s *script) Send(to peer.ID, m wire.Broadcast) {
 		text = fmt.Sprint("notice ", m.Seq, flag(m.Early, "early"))
 	case wire.Lack:
 		text = fmt.Sprint("lack ", m.Header.First, " depth ", m.Depth)
+	case wire.Outline:
+		text = fmt.Sprint("outline ", m.Batch.First)
+	case wire.Holding:
+		text = fmt.Sprintf("holding %d from %d", m.Count, m.First)
+	case wire.Pull:
+		text = fmt.Sprint("pull ", m.Index)
+	case wire.Piece:
+		text = fmt.Sprint("piece ", m.Index, flag(m.Bytes == nil, "none"))
 	case wire.Ask:
 		text = "ask" + flag(m.Leaving, "leaving")
 	case wire.Answer:
@@ -129,6 +140,10 @@ func (s *script) Lost(_ batch.Source, count uint64) { s.log("lost %d", count) }
 func (s *script) Uncertain(_ batch.Source, count uint64) { s.log("uncertain %d", count) }
 
 func (s *script) AskFurther() bool { return s.further }
+
+func (s *script) Join(a *Assembly) { s.joining = append(s.joining, a) }
+
+func (s *script) Receiving(p peer.ID) bool { return p == s.receiving }
 
 // taken returns the transcript since it was last taken.
 func (s *script) taken() []string {
@@ -164,10 +179,14 @@ func (s *script) pass(d time.Duration) {
 
 func (s *script) hear(p peer.ID, m wire.Broadcast) { s.Receive(s.clock, p, m) }
 
-// message returns a batch of one payload.
+// message returns a batch of one payload, which travels whole.
 func (s *script) message(from batch.Source, seq uint64, size int) *batch.Batch {
+	return s.build(from, seq, make([]byte, size)).Plain()
+}
+
+func (s *script) build(from batch.Source, seq uint64, payload []byte) *batch.Batch {
 	var builder batch.Builder
-	builder.Add(make([]byte, size))
+	builder.Add(payload)
 	b, err := builder.Build(batch.Header{Source: from, First: seq})
 	if err != nil {
 		s.t.Fatal(err)

@@ -23,6 +23,7 @@ import (
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/standing"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -32,9 +33,11 @@ type Config struct {
 	MaxMessageSize int
 	HistoryAge     time.Duration
 	HistoryBytes   int
-	Replay         time.Duration // we also want what was published this long before New
-	Timeout        time.Duration // how long a neighbour may owe us something
-	Validate       bool          // batches pass through Env.Validate
+	Replay         time.Duration  // we also want what was published this long before New
+	Timeout        time.Duration  // how long a neighbour may owe us something
+	Validate       bool           // batches pass through Env.Validate
+	EarlyRelay     bool           // pieces are passed on before that
+	Standing       *standing.Book // its times count from New
 }
 
 // Env takes a Tree's effects. Its methods must not call back into the Tree.
@@ -45,6 +48,10 @@ type Env interface {
 	Offer(to peer.ID, d wire.Data) bool
 	// Validate asks for a later call of [Tree.Validated].
 	Validate(j *Job)
+	// Join asks for a later call of [Tree.Joined].
+	Join(a *Assembly)
+	// Receiving reports whether a frame of a neighbour's is arriving, however slowly.
+	Receiving(p peer.ID) bool
 	// Deliver hands over a batch, and returns how many readers will call [Tree.Read] for it.
 	Deliver(d Delivery) (readers int)
 	// Lost reports that the next count messages of a source are not to be had.
@@ -94,6 +101,7 @@ type tables struct {
 	history  *history.Store
 	capacity int // HistoryBytes, or less while memory is short
 	load     load
+	servedAt instant // when we last sent a piece
 }
 
 // A Tree is one node's part in the broadcast trees of a topic.
@@ -120,7 +128,7 @@ func New(now time.Time, cfg Config, store *history.Store, env Env) *Tree {
 	t.up = upstream{
 		tables: &t.tables, down: &t.down, report: &t.report,
 		buffer: buffer{tables: &t.tables}, repairs: worklist{at: never, bit: listedForRepair},
-		notices: notices{lookAt: never, toldAt: -never}, pending: make(map[peer.ID][]*source),
+		notices: notices{lookAt: never, toldAt: -never}, pending: make(map[peer.ID][]*source), pulling: pulling{lookAt: never},
 	}
 	return t
 }
@@ -166,8 +174,9 @@ func (t *Tree) Parent(id batch.Source) peer.ID {
 func (t *Tree) Stale(m wire.Broadcast) bool {
 	switch m := m.(type) {
 	case wire.Data:
-		s := t.sources.byID[m.Batch.Source]
-		return s != nil && s.phase == started && s.top != nil && !m.Batch.Direct && m.Batch.Last() <= min(s.received, s.top.Last())
+		return t.has(m.Batch)
+	case wire.Outline:
+		return t.has(m.Batch)
 	case wire.Scout:
 		s := t.sources.byID[m.Header.Source]
 		return s != nil && s.top != nil && m.Header.Last() <= s.scouted
@@ -176,6 +185,16 @@ func (t *Tree) Stale(m wire.Broadcast) bool {
 		return s != nil && s.top != nil && s.inquiry != nil && s.inquiry.said.Header != nil && sameHeader(m.Header, s.inquiry.said.Header)
 	}
 	return true
+}
+
+// has reports whether we have got past a batch, or have verified the same outline.
+func (t *Tree) has(b *batch.Batch) bool {
+	s := t.sources.byID[b.Source]
+	if s == nil || s.top == nil || b.Direct {
+		return false
+	}
+	a := s.assemblyAt(b.First)
+	return s.phase == started && b.Last() <= min(s.received, s.top.Last()) || a != nil && b.IsOutline() && sameHeader(&b.Header, &a.outline.Header)
 }
 
 // Receive takes a message from a peer. Those of strangers are dropped: they
@@ -213,6 +232,14 @@ func (t *Tree) Receive(now time.Time, from peer.ID, m wire.Broadcast) {
 		t.up.onNotice(l, m)
 	case wire.Lack:
 		t.up.onLack(l, m)
+	case wire.Outline:
+		t.up.onOutline(l, m)
+	case wire.Holding:
+		t.up.onHolding(l, m)
+	case wire.Pull:
+		t.down.onPull(l, m)
+	case wire.Piece:
+		t.up.onPiece(l, m)
 	}
 	t.up.takeDeferred(l)
 }
@@ -237,7 +264,7 @@ func (t *Tree) onConfirm(l *link, m wire.Confirm) {
 
 // Deadline returns when Tick is next due, or zero if it is not.
 func (t *Tree) Deadline() time.Time {
-	at := min(t.report.due.at, t.report.orphaned.at, t.up.repairs.at, t.up.noticesDueAt(), t.down.deadline(), t.expiryAt())
+	at := min(t.report.due.at, t.report.orphaned.at, t.up.repairs.at, t.up.pulling.lookAt, t.up.noticesDueAt(), t.down.deadline(), t.expiryAt())
 	if at == never {
 		return time.Time{}
 	}
@@ -248,6 +275,7 @@ func (t *Tree) Deadline() time.Time {
 func (t *Tree) Tick(now time.Time) {
 	t.setTime(now)
 	t.expire()
+	t.up.tickPulls()
 	t.up.tick()
 	t.up.tickNotices()
 	t.report.tick()

@@ -2,7 +2,6 @@ package plumtree
 
 import (
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -22,6 +21,7 @@ type upstream struct {
 	repairs  worklist              // the sources that wait for something
 	pending  map[peer.ID][]*source // by publisher, those with a pendingSince
 	notices  notices
+	pulling  pulling
 	counters Counters
 }
 
@@ -42,9 +42,10 @@ type intake struct {
 
 // inflow is upstream's half of a link.
 type inflow struct {
-	dataAt   instant // when it last sent a batch
-	quota    quota
-	direct   directInbox
+	dataAt instant // when it last sent a batch
+	quota  quota
+	direct directInbox
+	puller
 	notices  int         // in notices.recent
 	deferred []wire.Have // of sources that it named while it sponsored too many
 }
@@ -159,6 +160,11 @@ func (u *upstream) onData(l *link, m wire.Data) {
 	}
 	limit := u.cfg.MaxMessageSize
 	switch twin := s.twin(b); {
+	case twin != nil && twin.assembly != nil && b.Lacks(limit):
+		twin.assembly.withdraw(l)
+		twin.assembly.stripped = true
+	case twin != nil && (twin.assembly != nil && b.Stubs == 0 || twin.Batch.Lacks(limit) && b.IsOutline()):
+		u.keep(u.newJob(s, l, b, born))
 	case twin != nil && twin.Batch.Lacks(limit):
 		u.counters.Duplicates += payloads
 		if fuller := twin.Batch.Merge(b).Within(limit); fuller.Stubs < twin.Batch.Stubs {
@@ -170,13 +176,16 @@ func (u *upstream) onData(l *link, m wire.Data) {
 		if e.feeds() && s.parent != nil && s.parent != l && !m.Repair && !m.Scouted {
 			u.prune(s, l)
 		}
-	case u.keep(&Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: u.now}):
+	case u.keep(u.newJob(s, l, b, born)):
 		if m.Repair {
 			u.counters.Repairs += payloads
 		}
 		if e.feeds() && !b.Lacks(limit) {
 			s.parent = l
 		}
+	}
+	if s.knowsOutline(b) {
+		u.noteHolding(s.assemblyAt(b.First), l, 0, b.Manifest.Pieces())
 	}
 	if !e.needsResend() && b.First <= max(e.low, s.received+1) {
 		e.low = max(e.low, b.Last()+1)
@@ -232,7 +241,7 @@ func (u *upstream) advance(s *source) {
 		case j.Batch.First <= s.received: // The publisher signed overlapping batches.
 			s.early = dropFirst(s.early)
 			u.buffer.release(j)
-		case j.Batch.First == s.received+1 && !j.Batch.Lacks(u.cfg.MaxMessageSize) && !u.awaitsEarlierEpoch(s):
+		case j.Batch.First == s.received+1 && j.assembly == nil && !j.Batch.Lacks(u.cfg.MaxMessageSize) && !u.awaitsEarlierEpoch(s):
 			u.takeNext(s)
 		default:
 			return
@@ -253,8 +262,12 @@ func (u *upstream) takeNext(s *source) {
 	if s.phase != started {
 		u.begin(s, u.doubt(s, j.Batch.First, j.born))
 	}
-	j.lost = j.Batch.First - 1 - s.received
-	u.receive(s, j, j.Batch.Last())
+	last := j.Batch.Last()
+	if j.lost = j.Batch.First - 1 - s.received; j.assembly != nil {
+		u.buffer.release(j)
+		j = &Job{source: s, born: j.born, lost: last - s.received, end: new(j.Batch.Header)}
+	}
+	u.receive(s, j, last)
 }
 
 // receive moves the received watermark, and puts the job that did so on its way to the readers.
@@ -270,39 +283,15 @@ func (u *upstream) receive(s *source, j *Job, last uint64) {
 	}
 }
 
-// Validated tells how far the validator has got with a job, and returns its batch stripped
-// of the rejected payloads. Readers get each part at once, and children only the whole.
-func (t *Tree) Validated(now time.Time, j *Job, b *batch.Batch, through uint64) {
-	t.setTime(now)
-	j.Batch = b
-	switch u, s := &t.up, j.source; {
-	case s == nil:
-		u.directValidated(j, through)
-	case s.phase == forgotten:
-		if through == b.Last() {
-			u.buffer.release(j)
-		}
-	case through < b.Last():
-		u.reportLost(s, j)
-		s.judgedAt = u.now
-		part := j.advanceTo(through)
-		u.env.Deliver(Delivery{Batch: part, Via: j.Via})
-		u.report.judged(s, part)
-	default:
-		for _, done := range u.buffer.dequeue(&s.line) {
-			u.accept(s, done)
-		}
-		u.repair(s)
-	}
-}
-
 // accept moves the delivered watermark past a job: it is stored, delivered, relayed and confirmed.
 func (u *upstream) accept(s *source, j *Job) {
 	u.buffer.release(j)
 	u.reportLost(s, j)
 	s.last = j.end
 	if b := j.Batch; b != nil {
-		u.store(s, j)
+		if en := u.store(s, j); b.Manifest != nil && !u.relaysEarly() {
+			u.down.announceWhole(s, en)
+		}
 		u.history.Unpin(&s.log, b.Last(), u.now)
 		if s.last = s.top; s.top.First != b.First || s.top.Count != b.Count {
 			s.last = new(b.Header)
@@ -334,6 +323,7 @@ func (u *upstream) trim() { u.history.Trim(u.capacity - u.buffer.bytes) }
 // linkDown looks elsewhere for what a closed link supplied of its sources.
 func (u *upstream) linkDown(l *link, sources []*source) {
 	u.buffer.abandon(&l.direct.line)
+	u.dropPulls(l)
 	// A new link has a new quota, so what old ones buffered must not pile up.
 	if u.buffer.bytes > u.allowance() {
 		for _, s := range slices.Concat(sources, u.repairs.sources) {

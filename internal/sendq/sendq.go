@@ -131,7 +131,7 @@ func (q *Queue[T]) Send(topic string, m wire.Message) error {
 	if q.pool == nil {
 		return nil
 	}
-	if q.Control() >= maxControl || q.messages.dataBytes > q.pool.MemoryLimit/2+4*max(q.pool.MaxMessageSize, batch.MaxBytes) {
+	if q.Control() >= maxControl || q.messages.dataBytes+q.messages.pieceBytes > q.pool.MemoryLimit/2+4*max(q.pool.MaxMessageSize, batch.MaxBytes) {
 		return fmt.Errorf("%w: %d messages of %d bytes are queued", fault.ErrStalled, q.Len(), q.messages.bytes())
 	}
 	if request, ok := m.(wire.Request); ok {
@@ -208,6 +208,9 @@ func (q *Queue[T]) Take(round []wire.Addressed) []wire.Addressed {
 			e := q.messages.pop()
 			taken += e.cost
 			round = append(round, e.Addressed)
+			if _, isPiece := e.Message.(wire.Piece); isPiece {
+				return // What is queued meanwhile waits for no second one.
+			}
 		}
 	})
 	return round

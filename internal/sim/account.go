@@ -40,7 +40,7 @@ const maxHolders = 32
 // arrived notes the payloads that the network has brought a node.
 func (a *account) arrived(n, from *node, d wire.Data) {
 	publisher := a.w.publisherOf(d.Batch.Source)
-	if n.writer && n != publisher && n.lacks|from.lacks == 0 {
+	if n.writer && n != publisher && (n.lacks|from.lacks)&wire.Roles == 0 {
 		a.w.violated("%s only publishes, and is sent payloads by %s", n, from)
 	}
 	if d.Batch.Direct || n == publisher || n.writer {

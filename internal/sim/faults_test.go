@@ -28,6 +28,7 @@ type faults struct {
 	firewalls, writers, sharedIPs, clockSteps           bool
 
 	shortHistory, smallHistory, memoryPressure bool
+	largeMessages                              bool
 	slowReaders, replays, slowLinks            bool
 	validators, slowValidators, admission      bool
 }
@@ -53,7 +54,7 @@ func newOrdeal(t *testing.T, seed uint64) *ordeal {
 	for _, allowed := range []*bool{&o.shortHistory, &o.smallHistory, &o.memoryPressure, &o.slowLinks, &o.slowValidators, &o.admission, &o.sleeps, &o.longOutages, &o.quorums, &o.sharedIPs, &o.clockSteps} {
 		*allowed = o.oneIn(5)
 	}
-	o.olderPeers = o.oneIn(10)
+	o.olderPeers, o.largeMessages = o.oneIn(10), o.oneIn(3)
 	o.account.healthy = !o.crashes && !o.splits && !o.resets && !o.sleeps && !o.clockSteps && !o.replays && !o.olderPeers && !o.smallHistory && !o.memoryPressure
 	o.account.slowLinks = o.slowLinks
 	// With views of 3, about one run in a thousand ends as two full overlays.
@@ -76,6 +77,9 @@ func (o *ordeal) equip(n *node, cfg *topic.Config) {
 	n.signing, n.connected = oneOf(o, 0, time.Millisecond), o.oneIn(4)
 	if o.smallHistory {
 		cfg.MaxMessageSize, cfg.HistoryBytes = oneOf(o, 10_000, 50_000, 50_000, 50_000), oneOf(o, 50_000, 400_000)
+		if o.largeMessages && o.oneIn(2) {
+			cfg.MaxMessageSize, cfg.HistoryBytes = 200_000, 400_000
+		}
 	}
 	if o.memoryPressure {
 		n.limit = oneOf[budget.Limit](o, 100_000, 1<<20)
@@ -92,6 +96,9 @@ func (o *ordeal) equip(n *node, cfg *topic.Config) {
 	if n.writer = o.writers && n.address > 1 && n.address%4 == 3; o.olderPeers && !n.writer && !n.hidden && o.oneIn(2) {
 		n.lacks, n.dialable = oneOf(o, wire.Supported, wire.Roles), topic.IsDialable
 	}
+	if o.largeMessages && o.oneIn(8) {
+		n.lacks |= wire.Pieces
+	}
 	if o.sharedIPs {
 		n.ip = oneOf(o, "", "a", "a", "a", "b")
 	}
@@ -107,6 +114,7 @@ func (o *ordeal) equip(n *node, cfg *topic.Config) {
 	if o.slowValidators && o.oneIn(3) {
 		n.judging = 300 * time.Millisecond
 	}
+	cfg.EarlyRelay = o.oneIn(3)
 	// The founder admits all and is admitted by all, so that one overlay stays possible.
 	if o.admission && n.address > 0 && o.oneIn(3) {
 		n.excludes = []peer.ID{o.nameOf(1 + o.rand.IntN(o.cfg.Nodes))}
@@ -263,6 +271,9 @@ func (o *ordeal) payloads() [][]byte {
 	payloads := make([][]byte, oneOf(o, 1, 1, 1, 3, 8))
 	for i := range payloads {
 		payloads[i] = make([]byte, oneOf(o, 1, 20, 20, 1000, 1000, 1000, 40_000))
+		if o.largeMessages && o.oneIn(5) {
+			payloads[i] = make([]byte, oneOf(o, 70_000, 200_000))
+		}
 		payloads[i][0] = oneOf[byte](o, 0, 0, 0, 0, 1, 2)
 	}
 	return payloads
@@ -319,6 +330,10 @@ func describe(m wire.Message) string {
 		b := m.Batch
 		m.Batch = nil
 		return fmt.Sprintf("Data %s/%d %d-%d direct:%v stubs:%d %+v", string(b.Publisher), b.Epoch, b.First, b.Last(), b.Direct, b.Stubs, m)
+	case wire.Outline:
+		return "Outline " + describe(wire.Data(m))
+	case wire.Piece:
+		return fmt.Sprintf("Piece of %d bytes for %s", len(m.Bytes), describe(m.Pull))
 	case wire.Scout:
 		h := m.Header
 		m.Header = nil

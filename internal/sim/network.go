@@ -3,7 +3,6 @@ package sim
 import (
 	"cmp"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 )
 
 const (
-	minLatency, maxLatency = 10 * time.Millisecond, 50 * time.Millisecond
 	// dialTrips is the round trips before a new stream carries a frame: one for
 	// the QUIC handshake, one for identify and one for the hellos.
 	dialTrips   = 3
@@ -50,13 +48,6 @@ const (
 	attached
 	detached
 )
-
-// latency is fixed for each pair of addresses, without a table of all pairs.
-func (w *world) latency(a, b *node) time.Duration {
-	pair := uint64(min(a.address, b.address))<<32 | uint64(max(a.address, b.address))
-	draw := rand.NewPCG(w.cfg.Seed, pair*0x9e3779b97f4a7c15).Uint64()
-	return minLatency + time.Duration(draw%uint64(maxLatency-minLatency))
-}
 
 // muted reports whether packets between two nodes vanish without a trace.
 func muted(a, b *node) bool {
@@ -108,7 +99,7 @@ func (e *end) send(m wire.Message) {
 	n.uplinkFree = max(n.uplinkFree, w.now) + transfer(size, cmp.Or(n.bandwidth, w.cfg.Bandwidth))
 	at := max(max(w.now, e.openAt)+e.latency, e.controlAt)
 	_, goodbye := m.(wire.Goodbye)
-	if _, data := m.(wire.Data); data {
+	if isBulk(m) {
 		at = max(at, n.uplinkFree+e.latency, e.dataAt)
 		if to := e.far.node; to.bandwidth > 0 {
 			to.downlinkFree = max(to.downlinkFree, w.now) + transfer(size, to.bandwidth)
@@ -125,6 +116,14 @@ func (e *end) send(m wire.Message) {
 	e.inUse = !goodbye
 	e.frames++
 	w.agenda.add(event{at: at, to: e.far, frame: m})
+}
+
+func isBulk(m wire.Message) bool {
+	switch m.(type) {
+	case wire.Data, wire.Piece:
+		return true
+	}
+	return false
 }
 
 func transfer(bytes, perSecond int) time.Duration {
@@ -169,7 +168,11 @@ func (e *end) arrive(m wire.Message) {
 	})
 	if d, ok := m.(wire.Data); ok {
 		n.w.account.arrived(n, from.node, d)
-		n.w.tally.copies += int(d.Batch.Count) - d.Batch.Stubs
+		n.w.tally.copies += float64(int(d.Batch.Count) - d.Batch.Stubs)
+	} else if p, ok := m.(wire.Piece); ok {
+		n.w.tally.copies += float64(len(p.Bytes)) / float64(len(n.w.publisherOf(p.Source).outbox.messages[p.Seq-1].payload))
+	}
+	if isBulk(m) {
 		from.drained(frameSize(m))
 	}
 	if !e.inUse && !from.inUse && e.frames+from.frames == 0 {
@@ -222,7 +225,14 @@ func frameSize(m wire.Message) int {
 	const frame, header, root, record = 20, 90, 34, 200
 	switch m := m.(type) {
 	case wire.Data:
+		if m.Batch.IsOutline() {
+			return frame + 2*header + len(m.Batch.Manifest.Digests)
+		}
 		return frame + header + len(m.Batch.Body)
+	case wire.Outline:
+		return frameSize(wire.Data(m))
+	case wire.Piece:
+		return frame + len(m.Bytes)
 	case wire.Scout, wire.Lack:
 		return frame + header + root
 	case wire.Disconnect:

@@ -9,7 +9,6 @@ import (
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/budget"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -22,7 +21,6 @@ const (
 	memoryLimit    = 256 << 20
 	maxClients     = 256
 	patience       = 2 * time.Second
-	slowValidator  = 25 * time.Millisecond
 )
 
 // nodeState changes once, from running to either of the others.
@@ -48,7 +46,9 @@ type traits struct {
 	hidden        bool           // nobody can dial it
 	dialable      topic.Dialable // as far as its host knows
 	writer        bool           // it only publishes
-	ip            string         // shared with others, or empty
+	// tamper, unless it is nil, makes the node hostile: it returns what goes out in place of m, or nil.
+	tamper func(to *node, m wire.Message) wire.Message
+	ip     string // shared with others, or empty
 }
 
 // A node is one run of one peer's program. A restart makes a new node with the
@@ -228,6 +228,9 @@ func (n *node) receive(from *node, m wire.Message) {
 			n.topic.Receive(from.Contact, m)
 		}
 	case wire.Broadcast:
+		if p, ok := m.(wire.Piece); ok {
+			m = n.w.workshop.hashed(p)
+		}
 		if m, _ := n.filter.Broadcast(m); m != nil {
 			n.topic.Receive(from.Contact, m)
 		}
@@ -279,7 +282,14 @@ func (n *node) WantPeers() {
 
 func (n *node) Send(to wire.Contact, m wire.Message) {
 	e := n.streamTo(to.ID)
+	if n.tamper != nil {
+		m = n.tamper(e.far.node, m)
+	}
 	if m = (wire.Supported &^ (n.lacks | e.far.node.lacks)).Restrict(m); m != nil {
+		if d, ok := m.(wire.Data); ok && !d.Batch.IsOutline() {
+			d.Batch = d.Batch.Plain() // A whole batch has no manifest on the wire.
+			m = d
+		}
 		n.w.trace(n, to.ID, m)
 		e.send(m)
 	}
@@ -304,20 +314,3 @@ func (n *node) Release(p peer.ID) {
 		e.send(wire.Goodbye{})
 	}
 }
-
-// Validate judges one message at a time. A slow validator reports each, as the driver's does.
-func (n *node) Validate(j *plumtree.Job) { n.judge(j, j.Batch, j.Batch.First) }
-
-func (n *node) judge(j *plumtree.Job, b *batch.Batch, seq uint64) {
-	n.w.after(n.w.upTo(n.judging), func() {
-		b = b.Strip(func(other uint64, payload []byte) bool { return other == seq && n.rejects(payload) })
-		if seq == b.Last() || n.judging > slowValidator {
-			n.step(func() { n.topic.Validated(j, b, seq) })
-		}
-		if seq < b.Last() {
-			n.judge(j, b, seq+1)
-		}
-	})
-}
-
-func (n *node) rejects(payload []byte) bool { return len(payload) > 0 && payload[0]&n.dislikes != 0 }

@@ -181,7 +181,7 @@ func (s *scenario) measure(bytes int64) {
 	r.Neighbors /= float64(len(members))
 	r.Contacts /= float64(len(members))
 	r.MessageBytes = int(bytes) / len(members) / published
-	r.Gaps, r.Copies = s.tally.gaps, float64(s.tally.copies)/float64(max(1, s.tally.all))
+	r.Gaps, r.Copies = s.tally.gaps, s.tally.copies/float64(max(1, s.tally.all))
 	r.Hops, r.HopsP50 = quantile(s.tally.hops, 1), quantile(s.tally.hops, 0.5)
 	r.P50, r.P99 = quantile(s.tally.latencies, 0.5), quantile(s.tally.latencies, 0.99)
 	r.Components = len(s.components())

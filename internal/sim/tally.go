@@ -7,8 +7,8 @@ type tally struct {
 	since     instant
 	latencies []int // by whole milliseconds
 	hops      []int
-	all       int // deliveries, whenever published
-	copies    int // payloads received, likewise
+	all       int     // deliveries, whenever published
+	copies    float64 // payloads received, likewise
 	gaps      int
 }
 

@@ -30,9 +30,10 @@ type world struct {
 	publishers []*node
 	vary       func(*node, *topic.Config) // gives a new node its traits; may be nil
 
-	traffic traffic
-	tally   tally
-	account account
+	traffic  traffic
+	tally    tally
+	account  account
+	workshop workshop
 	// trace sees every message that a node sends.
 	trace func(from *node, to peer.ID, m wire.Message)
 }

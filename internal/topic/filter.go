@@ -49,27 +49,38 @@ func (f *Filter) Membership(m wire.Membership) wire.Membership {
 	return m
 }
 
+// Signed is a header or a batch.
+type Signed interface{ Verify(topic string) error }
+
 // Broadcast returns a message without the payloads that we do not take, or nil if
-// it is to be ignored, and the header whose signature it rests on, if any.
-func (f *Filter) Broadcast(m wire.Broadcast) (wire.Broadcast, *batch.Header) {
-	var header *batch.Header
+// it is to be ignored, and what has the signatures that it rests on, if any.
+func (f *Filter) Broadcast(m wire.Broadcast) (wire.Broadcast, Signed) {
+	var signed Signed
 	switch typed := m.(type) {
 	case wire.Scout:
-		header = typed.Header
+		signed = typed.Header
 	case wire.Lack:
-		header = typed.Header
+		signed = typed.Header
+	case wire.Outline:
+		if signed = typed.Batch; f.take(typed.Batch) != typed.Batch {
+			return nil, nil
+		}
 	case wire.Data:
-		if f.Blocked(typed.Batch.Publisher) {
-			typed.Batch = typed.Batch.Unwanted()
-			m = typed
-		} else if typed.Batch.Largest > f.MaxMessageSize {
-			typed.Batch = typed.Batch.Within(f.MaxMessageSize)
+		if b := f.take(typed.Batch); b != typed.Batch {
+			typed.Batch = b
 			m = typed
 		}
-		header = &typed.Batch.Header
+		signed = typed.Batch
 	}
-	if header != nil && header.Epoch == 0 {
+	if about, _ := wire.SourceOf(m); signed != nil && about.Epoch == 0 {
 		return nil, nil // Readers are promised that no message has it. A relay may be innocent.
 	}
-	return m, header
+	return m, signed
+}
+
+func (f *Filter) take(b *batch.Batch) *batch.Batch {
+	if f.Blocked(b.Publisher) {
+		return b.Unwanted()
+	}
+	return b.Within(f.MaxMessageSize)
 }

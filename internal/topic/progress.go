@@ -30,7 +30,7 @@ func (t *Topic) over(p *progress, left uint64) bool {
 	case left == 0 || p.timedOut || len(t.neighbors) == 0 && !t.seeking():
 		return true
 	case t.now < p.until:
-	case t.now-p.shrankAt < slowTimeouts*t.cfg.Timeout && slices.ContainsFunc(t.Neighbors(), t.env.Moving):
+	case t.now-p.shrankAt < slowTimeouts*t.cfg.Timeout && (slices.ContainsFunc(t.Neighbors(), t.env.Moving) || t.tree.PiecesMove(t.time())):
 		p.until = t.now + t.cfg.Timeout
 	default:
 		p.timedOut = true

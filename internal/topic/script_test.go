@@ -55,6 +55,8 @@ func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
 
 func (s *script) Send(to wire.Contact, m wire.Message) { s.out[to.ID] = append(s.out[to.ID], m) }
 func (s *script) Validate(j *plumtree.Job)             { s.jobs = append(s.jobs, j) }
+func (s *script) Receiving(peer.ID) bool               { return false }
+func (s *script) Join(*plumtree.Assembly)              {}
 func (s *script) Moving(peer.ID) bool                  { return s.moving }
 func (*script) Self() wire.Contact                     { return contact(me.Publisher) }
 func (*script) Scrub(peer.ID)                          {}

@@ -7,6 +7,7 @@
 //	hyparview.View  who our neighbours are
 //	plumtree.Tree   how batches travel
 //	history.Store   the batches that we hold
+//	standing.Book   what each peer's word has been worth
 //	ledger          our own messages, from Publish to their outcome
 //	readers         what each subscription has yet to read
 //	departure       the graceful leave
@@ -17,9 +18,7 @@
 package topic
 
 import (
-	"errors"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -28,6 +27,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hyparview"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/standing"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -58,6 +58,7 @@ type Config struct {
 	Patience        time.Duration // how long an unread message holds Publish back
 	Timeout         time.Duration // how long a neighbour may owe us something
 	Validate        bool          // batches pass through Env.Validate
+	EarlyRelay      bool          // pieces are passed on before that
 	Rand            *rand.Rand
 }
 
@@ -74,6 +75,10 @@ type Env interface {
 	Release(p peer.ID)
 	// Moving reports whether a neighbour is slowly working through bytes that we sent.
 	Moving(p peer.ID) bool
+	// Receiving reports whether a frame of a neighbour's is arriving, however slowly.
+	Receiving(p peer.ID) bool
+	// Join asks for a later call of [Topic.Joined].
+	Join(a *plumtree.Assembly)
 	// Self returns our current record.
 	Self() wire.Contact
 	// Dialable returns what the host knows of being dialled. A Tick is due when that changes.
@@ -96,6 +101,7 @@ type Topic struct {
 	view    *hyparview.View
 	tree    *plumtree.Tree
 	history *history.Store
+	book    standing.Book
 
 	neighbors neighbors
 	ledger    ledger
@@ -122,13 +128,14 @@ type Stats struct {
 // New returns the Topic of a node that joins now.
 func New(now time.Time, cfg Config, env Env) *Topic {
 	t := &Topic{cfg: cfg, env: env, step: step{origin: now}, history: new(history.Store)}
+	t.book.Linked = func(p peer.ID) bool { return t.neighbors.find(p) != nil }
 	t.view = hyparview.New(hyparview.Config{
 		Self: cfg.Self.Publisher, Active: cfg.Active, Passive: cfg.Passive, Timeout: cfg.Timeout, Rand: cfg.Rand,
 		Clients: cfg.Clients, Writer: cfg.PublishOnly,
 	}, viewEnv{env, t})
 	t.tree = plumtree.New(now, plumtree.Config{
 		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
-		Replay: cfg.Replay, Timeout: cfg.Timeout, Validate: cfg.Validate,
+		Replay: cfg.Replay, Timeout: cfg.Timeout, Validate: cfg.Validate, EarlyRelay: cfg.EarlyRelay, Standing: &t.book,
 	}, t.history, treeEnv{env, t})
 	t.ledger = ledger{cfg: &t.cfg, step: &t.step, env: env, neighbors: &t.neighbors, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
 	t.readers = readers{step: &t.step, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
@@ -274,6 +281,9 @@ func (t *Topic) Validated(j *plumtree.Job, b *batch.Batch, through uint64) {
 	t.tree.Validated(t.time(), j, b, through)
 }
 
+// Joined takes the result of an assembly's Join.
+func (t *Topic) Joined(a *plumtree.Assembly, b *batch.Batch) { t.tree.Joined(t.time(), a, b) }
+
 // Neighbors returns the peers that we have a link with, oldest link first. It may be called at any time.
 func (t *Topic) Neighbors() []peer.ID {
 	ids := make([]peer.ID, len(t.neighbors))
@@ -309,92 +319,6 @@ func (t *Topic) Stats() Stats {
 		t.stats.Counters = t.tree.Counters()
 	}
 	return t.stats
-}
-
-// A neighbor is what the topic keeps about a link, beside the View and the Tree.
-type neighbor struct {
-	id     peer.ID
-	writer bool // it only publishes, and so can neither confirm nor keep anything
-	client bool // it may have nobody to relay to
-	parting
-}
-
-// neighbors mirrors the View's links, in their order.
-type neighbors []*neighbor
-
-func (all neighbors) find(p peer.ID) *neighbor {
-	for _, n := range all {
-		if n.id == p {
-			return n
-		}
-	}
-	return nil
-}
-
-func (all neighbors) readers() (count int) {
-	for _, n := range all {
-		if !n.writer {
-			count++
-		}
-	}
-	return count
-}
-
-var errLinkLost = errors.New("the peer has lost the link")
-
-// viewEnv passes the View's links on to the other parts.
-type viewEnv struct {
-	Env
-	t *Topic
-}
-
-func (e viewEnv) Send(to wire.Contact, m wire.Membership) {
-	if _, ok := m.(wire.Request); ok && e.t.neighbors.find(to.ID) == nil {
-		e.t.setbacks.asked(to.ID)
-	}
-	e.Env.Send(to, m)
-}
-
-func (e viewEnv) Up(p peer.ID, role wire.Role) {
-	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer, client: role == wire.Client}
-	t.neighbors = append(t.neighbors, n)
-	if t.setbacks.clear(p); n.writer {
-		t.setbacks.note(p, errWriter)
-	}
-	t.readers.notify(Event{Kind: NeighborUp, Peer: p})
-	t.tree.LinkUp(t.time(), p, n.writer)
-	t.ledger.linkUp(n)
-	if t.leave.stage != staying {
-		t.askToLeave(n)
-	}
-}
-
-func (e viewEnv) RoleChanged(p peer.ID, role wire.Role) {
-	e.t.neighbors.find(p).client = role == wire.Client
-	e.t.ledger.decide(treeLane, false)
-}
-
-func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
-	t, n := e.t, e.t.neighbors.find(p)
-	t.neighbors = slices.DeleteFunc(t.neighbors, func(other *neighbor) bool { return other == n })
-	if why == hyparview.Failed && !n.writer && !t.ledger.linked() && !t.cfg.PublishOnly {
-		t.tree.CutOff(p)
-	}
-	t.tree.LinkDown(t.time(), p, why == hyparview.Evicted)
-	t.ledger.linkDown(n, why != hyparview.Failed)
-	down := Event{Kind: NeighborEvicted, Peer: p}
-	switch why {
-	case hyparview.Left:
-		down.Kind = NeighborLeft
-		e.Scrub(p)
-	case hyparview.Failed:
-		if down.Kind, down.Err = NeighborFailed, t.failing; down.Err == nil {
-			down.Err = errLinkLost
-		}
-	}
-	if !t.Ended() { // Otherwise it is we who leave.
-		t.readers.notify(down)
-	}
 }
 
 // treeEnv passes what the Tree delivers on to the readers.

@@ -19,6 +19,8 @@ type Ask struct{ Leaving bool }
 type Answer struct {
 	Age   time.Duration // the sender wants what was published within this time
 	Clock int64         // its Unix time, used only to estimate the transit
+	// Validates says that the sender passes on only what its validator has accepted.
+	Validates bool
 
 	// Leaving marks the answer to an Ask of the same name. Only it sets the rest.
 	Leaving   bool
@@ -36,7 +38,7 @@ type Start struct {
 	Prior time.Duration // the least age of the message before Seq; 0 if unknown
 }
 
-// Data carries a batch.
+// Data carries a batch. If that is an outline, the sender holds all of its pieces.
 type Data struct {
 	Batch   *batch.Batch
 	Age     time.Duration // how long relays have held the batch
@@ -131,6 +133,14 @@ func SourceOf(m Broadcast) (source batch.Source, ok bool) {
 	case Have:
 		return m.Source, true
 	case Confirm:
+		return m.Source, true
+	case Outline:
+		return m.Batch.Source, true
+	case Holding:
+		return m.Source, true
+	case Pull:
+		return m.Source, true
+	case Piece:
 		return m.Source, true
 	}
 	return source, false

@@ -59,7 +59,8 @@ func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
 		return "", Goodbye{}, nil
 	case *pb.Frame_Ack:
 		return "", Ack{}, nil
-	case *pb.Frame_Data, *pb.Frame_Scout, *pb.Frame_Graft, *pb.Frame_Prune, *pb.Frame_Have, *pb.Frame_Confirm, *pb.Frame_Notice, *pb.Frame_Lack:
+	case *pb.Frame_Data, *pb.Frame_Scout, *pb.Frame_Graft, *pb.Frame_Prune, *pb.Frame_Have, *pb.Frame_Confirm, *pb.Frame_Notice, *pb.Frame_Lack,
+		*pb.Frame_Outline, *pb.Frame_Holding, *pb.Frame_Pull, *pb.Frame_Piece:
 		if n.source.Publisher == "" {
 			return "", nil, errors.New("frame names no publisher")
 		}
@@ -106,12 +107,7 @@ func (d *Decoder) name() (n name, err error) {
 func decodeOfSource(f *pb.Frame, source batch.Source) (Message, error) {
 	switch kind := f.Kind.(type) {
 	case *pb.Frame_Data:
-		m := kind.Data
-		b, err := batch.Parse(decodeHeader(m.GetHeader(), source), f.GetBody())
-		return Data{
-			Batch: b, Age: duration(m.GetAge()), Start: decodeStart(m),
-			Skipped: m.GetSkipped(), Scouted: m.GetScouted(), Repair: m.GetRepair(),
-		}, err
+		return decodeData(kind.Data, source, f.GetBody())
 	case *pb.Frame_Scout:
 		m := kind.Scout
 		h, err := decodeWholeHeader(m.GetHeader(), source)
@@ -131,8 +127,21 @@ func decodeOfSource(f *pb.Frame, source batch.Source) (Message, error) {
 		m := kind.Confirm
 		refused, err := decodeSpans(m.GetRefused())
 		return Confirm{Source: source, Watermark: seq(m.GetWatermark()), Unread: m.GetUnread(), Refused: refused, Direct: m.GetDirect(), Kept: m.GetKept()}, err
+	case *pb.Frame_Prune:
+		return Prune{Source: source}, nil
 	}
-	return Prune{Source: source}, nil
+	return decodePieces(f, source)
+}
+
+func decodeData(m *pb.Data, source batch.Source, body []byte) (Data, error) {
+	b, err := batch.Parse(decodeHeader(m.GetHeader(), source), body)
+	if err == nil && len(m.GetDigests()) > 0 {
+		err = b.SetManifest(m.GetDigests(), m.GetDigestsSignature())
+	}
+	return Data{
+		Batch: b, Age: duration(m.GetAge()), Start: decodeStart(m),
+		Skipped: m.GetSkipped(), Scouted: m.GetScouted(), Repair: m.GetRepair(),
+	}, err
 }
 
 func decodeHeader(h *pb.Header, source batch.Source) batch.Header {
@@ -187,6 +196,7 @@ func (d *Decoder) decodeOfTopic(f *pb.Frame) Message {
 		return Answer{
 			Age: duration(m.GetAge()), Clock: m.GetClock(),
 			Leaving: m.GetLeaving(), Epoch: m.GetEpoch(), Published: seq(m.GetPublished()), Direct: seq(m.GetDirect()),
+			Validates: m.GetValidates(),
 		}
 	case *pb.Frame_Request:
 		m := Request{Link: LinkID(kind.Request.GetLink()), Kind: Spare, Role: role(kind.Request.GetRole())}

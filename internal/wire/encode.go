@@ -40,7 +40,7 @@ type Encoder struct {
 	frame pb.Frame
 }
 
-// Append adds m's frame to buf, with its length in front. For Data the frame is
+// Append adds m's frame to buf, with its length in front. For Data or a Piece the frame is
 // not complete until the caller has also written body, which it must not modify.
 func (e *Encoder) Append(buf []byte, topic string, m Message) (head, body []byte, err error) {
 	f := &e.frame
@@ -105,11 +105,7 @@ func (e *Encoder) setName(n name) {
 func encodeBroadcast(f *pb.Frame, m Broadcast) (body []byte) {
 	switch m := m.(type) {
 	case Data:
-		f.Kind = &pb.Frame_Data{Data: &pb.Data{
-			Header: encodeHeader(&m.Batch.Header, nil), Age: uint64(m.Age),
-			Start: m.Start.Seq, StartAge: uint64(m.Start.Age), Doubt: m.Start.Doubt, PriorAge: uint64(m.Start.Prior),
-			Skipped: m.Skipped, Scouted: m.Scouted, Repair: m.Repair,
-		}}
+		f.Kind = &pb.Frame_Data{Data: encodeData(m)}
 		return m.Batch.Body
 	case Scout:
 		f.Kind = &pb.Frame_Scout{Scout: &pb.Scout{
@@ -138,10 +134,24 @@ func encodeBroadcast(f *pb.Frame, m Broadcast) (body []byte) {
 	case Answer:
 		f.Kind = &pb.Frame_Answer{Answer: &pb.Answer{
 			Age: uint64(m.Age), Clock: m.Clock,
-			Leaving: m.Leaving, Epoch: m.Epoch, Published: m.Published, Direct: m.Direct,
+			Leaving: m.Leaving, Epoch: m.Epoch, Published: m.Published, Direct: m.Direct, Validates: m.Validates,
 		}}
+	default:
+		return encodePieces(f, m)
 	}
 	return nil
+}
+
+func encodeData(m Data) *pb.Data {
+	d := &pb.Data{
+		Header: encodeHeader(&m.Batch.Header, nil), Age: uint64(m.Age),
+		Start: m.Start.Seq, StartAge: uint64(m.Start.Age), Doubt: m.Start.Doubt, PriorAge: uint64(m.Start.Prior),
+		Skipped: m.Skipped, Scouted: m.Scouted, Repair: m.Repair,
+	}
+	if m.Batch.IsOutline() {
+		d.Digests, d.DigestsSignature = m.Batch.Manifest.Digests, m.Batch.Manifest.Signature
+	}
+	return d
 }
 
 func encodeHeader(h *batch.Header, root []byte) *pb.Header {

@@ -9,10 +9,14 @@ const (
 	Accounting Features = 1 << iota
 	// Roles is Trial, Load, each Role, and the reasons Full and Barred.
 	Roles
+	// Pieces is Outline, Holding, Pull, Piece, and an outline in Data.
+	Pieces
+	// Standing is Answer.Validates.
+	Standing
 )
 
 // Supported is what this module speaks.
-const Supported = Accounting | Roles
+const Supported = Accounting | Roles | Pieces | Standing
 
 // Restrict returns a message as a peer with these features may get it, or nil if it
 // may not. The zero value of each added field means what its absence always has,
@@ -23,6 +27,20 @@ func (f Features) Restrict(m Message) Message {
 	}
 	if f&Roles == 0 {
 		m = withoutRoles(m)
+	}
+	switch typed := m.(type) {
+	case Outline, Holding, Pull, Piece:
+		if f&Pieces == 0 {
+			return nil
+		}
+	case Data:
+		if f&Pieces != 0 && typed.Batch.Manifest != nil {
+			typed.Batch = typed.Batch.Outline()
+			return typed
+		}
+	case Answer:
+		typed.Validates = typed.Validates && f&Standing != 0
+		return typed
 	}
 	return m
 }
@@ -51,6 +69,9 @@ func withoutAccounting(m Message) Message {
 	case Notice, Lack:
 		return nil
 	case Data:
+		m.Start = m.Start.ifExact()
+		return m
+	case Outline:
 		m.Start = m.Start.ifExact()
 		return m
 	case Scout:

@@ -2,6 +2,7 @@ package wire_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -65,7 +66,7 @@ func (i identity) batch(t testing.TB, direct bool, payloads ...[]byte) *batch.Ba
 	must(t, err)
 	signer, err := batch.NewSigner(i.key)
 	must(t, err)
-	must(t, signer.Sign(topic, &b.Header))
+	must(t, signer.SignBatch(topic, b))
 	return b
 }
 
@@ -73,6 +74,8 @@ func (i identity) batch(t testing.TB, direct bool, payloads ...[]byte) *batch.Ba
 func everyMessage(t testing.TB, i identity) []wire.Message {
 	t.Helper()
 	c, b, start := i.contact(t), i.batch(t, false, []byte("one"), nil, []byte("three")), wire.Start{Seq: 2, Age: time.Minute, Doubt: 1, Prior: time.Hour}
+	large := i.batch(t, false, make([]byte, batch.MaxWhole+1)).Outline()
+	pull := wire.Pull{Source: b.Source, Seq: 1, Index: 2}
 	return []wire.Message{
 		wire.Hello{Instance: 1, Counter: 2, MaxMessageSize: 3, Timeout: 4, Self: c, Features: math.MaxUint64}, wire.Hello{},
 		wire.Progress{Bytes: math.MaxUint64}, wire.Progress{}, wire.Goodbye{}, wire.Ack{}, wire.Unknown{},
@@ -93,6 +96,9 @@ func everyMessage(t testing.TB, i identity) []wire.Message {
 		wire.Have{Source: b.Source, Low: 1, Watermark: 2, Age: 3, Stuck: true}, wire.Have{Source: b.Source},
 		wire.Confirm{Source: b.Source, Watermark: 9, Unread: 2, Refused: []wire.Span{{First: 1, Last: 1}, {First: 3, Last: 8}}, Direct: true},
 		wire.Confirm{Source: b.Source, Kept: true}, wire.Confirm{Source: b.Source},
+		wire.Answer{Validates: true}, wire.Outline{Batch: large, Age: 1, Start: start}, wire.Data{Batch: large, Repair: true},
+		wire.Holding{Source: b.Source, Seq: 1, First: 2, Count: 3}, wire.Holding{Source: b.Source}, pull, wire.Pull{Source: b.Source},
+		wire.Piece{Pull: pull, Bytes: []byte("piece"), Digest: sha256.Sum256([]byte("piece"))}, wire.Piece{Pull: pull, Digest: sha256.Sum256(nil)},
 	}
 }
 

@@ -1,0 +1,216 @@
+package plumtree
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gammazero/deque"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// The trees carry only the outline of a large message. It waits among the early batches,
+// while its pieces are pulled from whichever neighbours hold them. This file says who holds
+// what, pull.go decides whom we ask, and serve.go is the other side.
+
+// An Assembly is the pieces of an outline, as far as we have them. Its job keeps it in this order:
+//
+//	waiting   for room in the buffer, of which it takes only the outline's
+//	pulling   it takes the whole payload's
+//	joining   no piece is missing, and only Join may touch them
+//
+// It is over when its job is released or has the whole batch.
+type Assembly struct {
+	job     *Job
+	outline *batch.Batch
+	pieces  [][]byte // nil while waiting
+	asked   []uint8  // how many live pulls each piece has
+	missing int
+	again   []int // pieces whose pulls have failed, which the holders' lists may have passed
+	holders []*holder
+	told    []*link // those that have had our Outline
+	// stripped says that a neighbour has got past the message without its payload.
+	stripped bool
+}
+
+// A holder is a neighbour that has announced pieces of an assembly.
+type holder struct {
+	link  *link
+	has   []bool
+	count int
+	next  deque.Deque[int32] // those that we have yet to consider, in its order
+}
+
+// Outline returns the batch that is being assembled.
+func (a *Assembly) Outline() *batch.Batch { return a.outline }
+
+// Join returns the whole batch. It is slow, and needs no step.
+func (a *Assembly) Join() *batch.Batch { return a.outline.Join(a.pieces) }
+
+func (a *Assembly) over() bool { return a.job.assembly != a || a.job.phase == released }
+
+func (a *Assembly) holder(l *link) *holder {
+	if i := slices.IndexFunc(a.holders, func(h *holder) bool { return h.link == l }); i >= 0 {
+		return a.holders[i]
+	}
+	return nil
+}
+
+// newJob returns the job of a batch that l has brought.
+func (u *upstream) newJob(s *source, l *link, b *batch.Batch, born instant) *Job {
+	j := &Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: u.now}
+	if b.IsOutline() {
+		j.assembly = &Assembly{job: j, outline: b, missing: b.Manifest.Pieces()}
+	}
+	return j
+}
+
+// assemblyAt returns the assembly of a seq, or nil.
+func (s *source) assemblyAt(seq uint64) *Assembly {
+	if j := s.earlyAt(seq); j != nil {
+		return j.assembly
+	}
+	return nil
+}
+
+// nextAssembly returns the assembly of the first early batch, or nil.
+func (s *source) nextAssembly() *Assembly {
+	if len(s.early) == 0 {
+		return nil
+	}
+	return s.early[0].assembly
+}
+
+// knowsOutline reports whether b is an outline that we are assembling.
+func (s *source) knowsOutline(b *batch.Batch) bool {
+	a := s.assemblyAt(b.First)
+	return a != nil && b.IsOutline() && a.outline.Root == b.Root
+}
+
+func (u *upstream) onOutline(l *link, m wire.Outline) {
+	b := m.Batch
+	s := u.witness(&b.Header)
+	if s == u.sources.own {
+		return
+	}
+	e, born := s.edge(l), u.now-m.Age
+	e.claim = max(e.claim, b.Last())
+	u.noteStart(s, m.Start, &b.Header, born, false)
+	if twin := s.twin(b); b.First > s.received && (twin == nil || twin.Batch.Lacks(u.cfg.MaxMessageSize)) {
+		// With no room, the trees bring it again in its turn.
+		if j := u.newJob(s, l, b, born); u.buffer.hasRoomFor(j, u.awaitsEarlierEpoch(s)) {
+			u.buffer.insert(j)
+		}
+	}
+	u.repair(s)
+}
+
+func (u *upstream) onHolding(l *link, m wire.Holding) {
+	if s := u.sources.byID[m.Source]; s != nil {
+		if a := s.assemblyAt(m.Seq); a != nil {
+			u.noteHolding(a, l, m.First, m.Count)
+		}
+	}
+}
+
+func (u *upstream) noteHolding(a *Assembly, l *link, first, count int) {
+	h, pieces := a.holder(l), a.outline.Manifest.Pieces()
+	if h == nil {
+		h = &holder{link: l, has: make([]bool, pieces)}
+		a.holders = append(a.holders, h)
+		l.offers = append(slices.DeleteFunc(l.offers, func(other *Assembly) bool { return other == a || other.over() }), a)
+	}
+	for k := 0; k < min(count, pieces) && h.count < pieces; k++ {
+		if i := (first + k) % pieces; !h.has[i] {
+			h.has[i], h.count = true, h.count+1
+			h.next.PushBack(int32(i))
+		}
+	}
+	u.pull(l)
+}
+
+// withdraw notes that l will supply nothing more of an assembly.
+func (a *Assembly) withdraw(l *link) {
+	a.holders = slices.DeleteFunc(a.holders, func(h *holder) bool { return h.link == l })
+}
+
+// reserve starts pulling an assembly from l, if the buffer has room for its payload. The
+// message that a source waits for gets it even if later ones fill l's quota.
+func (u *upstream) reserve(a *Assembly, l *link) bool {
+	j, b := a.job, &u.buffer
+	s, size := j.source, a.outline.Manifest.Size
+	l.sponsored = slices.DeleteFunc(l.sponsored, (*Assembly).over)
+	first := s.nextAssembly() == a && !slices.ContainsFunc(l.sponsored, func(other *Assembly) bool { return other.job.source.nextAssembly() == other })
+	switch {
+	case s.line.bytes > u.allowance()/2, b.full && (!first || len(s.line.jobs) > 0):
+		return false
+	case first && b.hasRoom(), l.quota.bytes+size <= u.allowance() && b.bytes <= 4*u.allowance():
+	default:
+		return false
+	}
+	b.recharge(j, l, a.outline.Cost()+size)
+	a.pieces, a.asked = make([][]byte, a.missing), make([]uint8, a.missing)
+	l.sponsored = append(l.sponsored, a)
+	u.trim()
+	return true
+}
+
+// addPiece takes a piece that is verified and new.
+func (u *upstream) addPiece(a *Assembly, from *link, i int, piece []byte) {
+	a.pieces[i], a.missing = piece, a.missing-1
+	a.job.arrived, a.job.source.waitingSince = u.now, never // A hole's time runs from the last progress.
+	u.sources.touch(a.job.source, u.now)
+	if u.relaysEarly() {
+		u.down.announcePiece(a, i)
+	}
+	if a.missing == 0 {
+		a.job.Via = from.peer
+		u.env.Join(a)
+	}
+}
+
+func (t *tables) relaysEarly() bool { return !t.cfg.Validate || t.cfg.EarlyRelay }
+
+// Joined takes the result of an assembly's Join.
+func (t *Tree) Joined(now time.Time, a *Assembly, b *batch.Batch) {
+	if t.setTime(now); a.over() {
+		return
+	}
+	j, u := a.job, &t.up
+	j.Batch, j.assembly = b, nil
+	u.counters.Copies++
+	u.repair(j.source)
+	u.pullAll()
+}
+
+// awaitsPieces reports whether the next message of s is on its way, so that the trees need no repair.
+func (u *upstream) awaitsPieces(s *source) bool {
+	a := s.assemblyAt(s.received + 1)
+	switch {
+	case a == nil:
+		return false
+	case a.stripped && len(a.holders) == 0 && a.missing > 0: // From here on it is a payload that others lack too.
+		a.job.Batch, a.job.assembly = a.outline.Plain(), nil
+		u.buffer.recharge(a.job, a.job.link, a.job.Batch.Cost())
+		return false
+	case a.pieces == nil && len(a.holders) > 0:
+		u.pullAll() // The buffer may have room by now.
+	}
+	return a.missing == 0 || slices.ContainsFunc(a.holders, func(h *holder) bool {
+		return slices.ContainsFunc(h.link.pulls, func(p *pull) bool { return p.assembly == a && !p.overdue })
+	})
+}
+
+// piecesMayCome returns until when the holders of the first early batch may yet supply it.
+// A hole before it lasts as long, since only a whole batch can end one.
+func (u *upstream) piecesMayCome(s *source) instant {
+	a := s.nextAssembly()
+	if a == nil || len(a.holders) == 0 && a.missing > 0 {
+		return 0
+	}
+	if a.pieces == nil || a.missing == 0 || slices.ContainsFunc(a.holders, func(h *holder) bool { return u.env.Receiving(h.link.peer) }) {
+		return min(u.now+holeGrace, a.job.arrived+max(u.cfg.HistoryAge, 6*u.cfg.Timeout))
+	}
+	return a.job.arrived + 2*u.cfg.Timeout
+}

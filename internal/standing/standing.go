@@ -1,0 +1,170 @@
+// Package standing is what one topic has seen of each peer's conduct. A neighbour makes
+// definite promises, so there is nothing to tune: the book counts those kept and broken.
+//
+// It decides nothing, and has no IO, lock, goroutine or clock. Times are counted from
+// an origin of the caller's choice.
+package standing
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+const (
+	// Shunned is the score of a peer that we have nothing to do with. Only invalid
+	// messages or the application bring it there. Any other is above it, and at most 1.
+	Shunned = -1.0
+	// MaxPeers is how many peers a book remembers, beside neighbours and those with an opinion.
+	MaxPeers = 1024
+	// MaxOpinions is how many peers the application may have an opinion of.
+	MaxOpinions = 4096
+
+	halfLife = 10 * time.Minute
+	// memory is about how many promises count, so that a long good record buys little.
+	memory = 16
+	// A broken promise weighs as much as brokenWeight that were kept.
+	brokenWeight = 4
+	// A peer is shunned while its invalid messages, fading, are above tolerance.
+	tolerance, maxGuilt = 4, 32
+	// worst is the lowest score that is not Shunned.
+	worst = -0.99
+)
+
+// A Record is one peer's conduct. The counts fade.
+type Record struct {
+	Peer                  peer.ID
+	Kept, Broken, Invalid float64
+	Delay                 time.Duration // how long it takes to keep a promise; 0 if unknown
+	Opinion               float64       // the application's, which does not fade
+
+	at time.Duration
+}
+
+// Score is 0 for a stranger, and higher for a peer that is of more use.
+func (r Record) Score() float64 {
+	if r.Invalid > tolerance || r.Opinion <= Shunned {
+		return Shunned
+	}
+	bad := brokenWeight * (r.Broken + r.Invalid)
+	return min(max((r.Kept-bad)/(r.Kept+bad+2)+r.Opinion, worst), 1)
+}
+
+func (r Record) fadedTo(now time.Duration) Record {
+	if now-r.at >= time.Second {
+		f := math.Exp2(-float64(now-r.at) / float64(halfLife))
+		r.Kept, r.Broken, r.Invalid, r.at = r.Kept*f, r.Broken*f, r.Invalid*f, now
+	}
+	return r
+}
+
+// A Book holds the records. The zero value is empty.
+type Book struct {
+	// Linked, unless it is nil, names the peers whose records must stay.
+	Linked func(peer.ID) bool
+
+	records  []Record
+	index    map[peer.ID]int
+	opinions int
+	hand     int // where the search for a record to forget goes on
+}
+
+// Of returns a peer's record, which is blank for a stranger.
+func (b *Book) Of(now time.Duration, p peer.ID) Record {
+	if i, known := b.index[p]; known {
+		return b.records[i].fadedTo(now)
+	}
+	return Record{Peer: p, at: now}
+}
+
+// All returns a copy of every record.
+func (b *Book) All(now time.Duration) []Record {
+	all := slices.Clone(b.records)
+	for i, r := range all {
+		all[i] = r.fadedTo(now)
+	}
+	return all
+}
+
+// Kept notes that p brought us news, that long after we asked for it, or with 0 unasked.
+func (b *Book) Kept(now time.Duration, p peer.ID, took time.Duration) {
+	r := b.promise(now, p)
+	if r.Kept++; r.Delay == 0 {
+		r.Delay = took
+	} else if took > 0 {
+		r.Delay += (took - r.Delay) / 4
+	}
+}
+
+// Broken notes that p did not supply what it had announced or confirmed, and another did.
+func (b *Book) Broken(now time.Duration, p peer.ID) { b.promise(now, p).Broken++ }
+
+func (b *Book) promise(now time.Duration, p peer.ID) *Record {
+	r := b.open(now, p)
+	if sum := r.Kept + r.Broken; sum > memory {
+		r.Kept, r.Broken = r.Kept*memory/sum, r.Broken*memory/sum
+	}
+	return r
+}
+
+// Invalid notes that p published or vouched for a message that no honest member would have.
+func (b *Book) Invalid(now time.Duration, p peer.ID) {
+	r := b.open(now, p)
+	if r.Invalid++; r.Invalid > tolerance { // Or it would be back after seconds of fading.
+		r.Invalid = min(2*r.Invalid, maxGuilt)
+	}
+}
+
+// SetOpinion replaces the application's opinion of p. It reports false if there are MaxOpinions.
+func (b *Book) SetOpinion(now time.Duration, p peer.ID, opinion float64) bool {
+	switch had := b.Of(now, p).Opinion != 0; {
+	case !had && opinion == 0:
+		return true
+	case !had && b.opinions == MaxOpinions:
+		return false
+	case !had:
+		b.opinions++
+	case opinion == 0:
+		b.opinions--
+	}
+	b.open(now, p).Opinion = opinion
+	return true
+}
+
+func (b *Book) open(now time.Duration, p peer.ID) *Record {
+	i, known := b.index[p]
+	if !known {
+		if b.index == nil {
+			b.index = make(map[peer.ID]int)
+		}
+		i = b.vacancy(now)
+		b.index[p], b.records[i] = i, Record{Peer: p, at: now}
+	}
+	b.records[i] = b.records[i].fadedTo(now)
+	return &b.records[i]
+}
+
+// vacancy makes room for a record. In a full book it forgets, of the next few that may
+// go, the one that says least.
+func (b *Book) vacancy(now time.Duration) int {
+	const looks = 8
+	found, least := -1, math.Inf(1)
+	for seen, left := 0, len(b.records); len(b.records) >= MaxPeers+b.opinions && seen < looks && left > 0; left-- {
+		b.hand = (b.hand + 1) % len(b.records)
+		r := b.records[b.hand].fadedTo(now)
+		if r.Opinion != 0 || b.Linked != nil && b.Linked(r.Peer) {
+			continue
+		}
+		if seen++; math.Abs(r.Score()) < least {
+			found, least = b.hand, math.Abs(r.Score())
+		}
+	}
+	if found < 0 {
+		b.records = append(b.records, Record{})
+		return len(b.records) - 1
+	}
+	delete(b.index, b.records[found].Peer)
+	return found
+}

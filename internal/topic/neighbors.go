@@ -1,0 +1,99 @@
+package topic
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hyparview"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
+)
+
+// A neighbor is what the topic keeps about a link, beside the View and the Tree.
+type neighbor struct {
+	id     peer.ID
+	writer bool // it only publishes, and so can neither confirm nor keep anything
+	client bool // it may have nobody to relay to
+	parting
+}
+
+// neighbors mirrors the View's links, in their order.
+type neighbors []*neighbor
+
+func (all neighbors) find(p peer.ID) *neighbor {
+	for _, n := range all {
+		if n.id == p {
+			return n
+		}
+	}
+	return nil
+}
+
+func (all neighbors) readers() (count int) {
+	for _, n := range all {
+		if !n.writer {
+			count++
+		}
+	}
+	return count
+}
+
+var errLinkLost = errors.New("the peer has lost the link")
+
+// viewEnv passes the View's links on to the other parts.
+type viewEnv struct {
+	Env
+	t *Topic
+}
+
+func (e viewEnv) Send(to wire.Contact, m wire.Membership) {
+	if _, ok := m.(wire.Request); ok && e.t.neighbors.find(to.ID) == nil {
+		e.t.setbacks.asked(to.ID)
+	}
+	e.Env.Send(to, m)
+}
+
+func (e viewEnv) Up(p peer.ID, role wire.Role) {
+	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer, client: role == wire.Client}
+	t.neighbors = append(t.neighbors, n)
+	if t.setbacks.clear(p); n.writer {
+		t.setbacks.note(p, errWriter)
+	}
+	t.readers.notify(Event{Kind: NeighborUp, Peer: p})
+	t.tree.LinkUp(t.time(), p, n.writer)
+	t.ledger.linkUp(n)
+	if t.leave.stage != staying {
+		t.askToLeave(n)
+	}
+}
+
+func (e viewEnv) RoleChanged(p peer.ID, role wire.Role) {
+	e.t.neighbors.find(p).client = role == wire.Client
+	e.t.ledger.decide(treeLane, false)
+}
+
+func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
+	t, n := e.t, e.t.neighbors.find(p)
+	t.neighbors = slices.DeleteFunc(t.neighbors, func(other *neighbor) bool { return other == n })
+	if why == hyparview.Failed && !n.writer && !t.ledger.linked() && !t.cfg.PublishOnly {
+		t.tree.CutOff(p)
+	}
+	t.tree.LinkDown(t.time(), p, why == hyparview.Evicted)
+	t.ledger.linkDown(n, why != hyparview.Failed)
+	down := Event{Kind: NeighborEvicted, Peer: p}
+	switch why {
+	case hyparview.Left:
+		down.Kind = NeighborLeft
+		e.Scrub(p)
+	case hyparview.Failed:
+		if down.Kind, down.Err = NeighborFailed, t.failing; down.Err == nil {
+			down.Err = errLinkLost
+		}
+	}
+	if !t.Ended() { // Otherwise it is we who leave.
+		t.readers.notify(down)
+	}
+}
+
+func (e viewEnv) Standing(p peer.ID) float64 { return e.t.book.Of(e.t.now, p).Score() }
