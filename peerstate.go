@@ -84,13 +84,30 @@ type peerState struct {
 	phase   peerPhase
 	changed task.Signal // the phase has, or the queue's users
 	cause   error       // why it is gone, or about to be, if by a failure
-	queue   *sendq.Queue[*driver.Topic]
+	queue   *sendq.Queue[route]
+	private map[*driver.Topic]route // of the private topics that use the queue, whose names take a MAC
 
 	dial      *dial       // while dialing
 	stream    *stream     // while open or draining
 	remote    *wire.Hello // of the latest stream; nil before the first
 	fruitless int
 	ousted    ousted
+}
+
+// A route is a topic with its name in our frames to one peer.
+type route struct {
+	topic *driver.Topic
+	name  string
+}
+
+func (r route) Name() string { return r.name }
+
+// route needs p.mu.
+func (p *peerState) route(t *driver.Topic) route {
+	if r, ok := p.private[t]; ok {
+		return r
+	}
+	return route{t, t.WireName(p.id)}
 }
 
 // ousted is the instances of a peer whose streams another instance has replaced. One that
@@ -136,7 +153,7 @@ func (p *peerState) step(e peerEvent) {
 
 // addPeer needs n.mu, and no state for id.
 func (n *Node) addPeer(id peer.ID) *peerState {
-	p := &peerState{node: n, id: id, queue: sendq.New[*driver.Topic](&n.queues)}
+	p := &peerState{node: n, id: id, queue: sendq.New[route](&n.queues), private: make(map[*driver.Topic]route)}
 	n.peers[id] = p
 	return p
 }
@@ -213,7 +230,11 @@ func (p *peerState) ID() peer.ID { return p.id }
 
 func (p *peerState) Acquire(t *driver.Topic) (ok bool) {
 	p.update(func() {
-		if ok = p.queue.Acquire(t); p.stream != nil {
+		r := p.route(t)
+		if ok = p.queue.Acquire(r); ok && t.Config().Secret != nil {
+			p.private[t] = r
+		}
+		if p.stream != nil {
 			p.stream.wanted = true
 		}
 		p.changed.Notify()
@@ -225,7 +246,8 @@ func (p *peerState) Release(t *driver.Topic) {
 	p.node.mu.Lock()
 	defer p.node.mu.Unlock()
 	p.update(func() {
-		p.queue.Release(t)
+		p.queue.Release(p.route(t))
+		delete(p.private, t)
 		// Before the first hello the peer has heard nothing that it must hear the end of.
 		if !p.queue.InUse() && p.phase == peerDialing && p.remote == nil && !p.dial.helloSent {
 			p.dial.cancel(context.Canceled)
@@ -237,7 +259,7 @@ func (p *peerState) Release(t *driver.Topic) {
 
 func (p *peerState) Send(t *driver.Topic, m wire.Message) {
 	p.update(func() {
-		if err := p.queue.Send(t.Name(), m); err != nil && p.cause == nil {
+		if err := p.queue.Send(p.route(t).name, m); err != nil && p.cause == nil {
 			p.cause = err // The failure tells t, whose lock the caller holds.
 			p.node.tasks.Go(func() { p.abort(err) })
 		}
@@ -245,7 +267,7 @@ func (p *peerState) Send(t *driver.Topic, m wire.Message) {
 }
 
 func (p *peerState) Offer(t *driver.Topic, d wire.Data) (taken bool) {
-	p.update(func() { taken = p.queue.Offer(t, d) })
+	p.update(func() { taken = p.queue.Offer(p.route(t), d) })
 	return taken
 }
 
@@ -253,7 +275,7 @@ func (p *peerState) Refuse(topic string, link wire.LinkID, reason wire.Reason) {
 	p.update(func() { p.queue.Refuse(topic, link, reason) })
 }
 
-func (p *peerState) Scrub(t *driver.Topic) { p.update(func() { p.queue.Scrub(t.Name()) }) }
+func (p *peerState) Scrub(t *driver.Topic) { p.update(func() { p.queue.Scrub(p.route(t).name) }) }
 
 func (p *peerState) Moving() bool {
 	s := p.currentStream()
@@ -468,8 +490,8 @@ func (p *peerState) failLocked(cause error) (aftermath func()) {
 		}
 		n.log.StreamError(p.id, cause)
 		n.host.Forget(p.id)
-		for _, t := range users {
-			t.PeerFailed(p)
+		for _, r := range users {
+			r.topic.PeerFailed(p)
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/framing"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/secret"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -39,6 +40,7 @@ type stream struct {
 	written  chan struct{} // closed when the writer has returned
 	ending   sync.Once
 	ended    chan struct{}
+	private  secret.Index[*driver.Topic] // for the reader
 
 	remote   wire.Hello  // set by greet
 	hidden   bool        // likewise: nobody here could dial the peer
@@ -72,6 +74,7 @@ func (n *Node) newStream(raw network.Stream, outbound bool) (s *stream, err erro
 	s = &stream{
 		node: n, raw: raw, outbound: outbound,
 		wake: make(chan struct{}, 1), written: make(chan struct{}), ended: make(chan struct{}),
+		private: n.shared.Private.Index(n.host.ID(), raw.Conn().RemotePeer()),
 	}
 	s.Stream, err = framing.New(raw, framing.Config{
 		Tasks: &n.tasks, Timeout: n.cfg.timeout, MaxMessageSize: n.cfg.maxMessageSize, Starved: n.gate.Starved(raw.Conn().RemotePeer()),
@@ -308,7 +311,15 @@ func (s *stream) dispatch(topic string, m wire.Message) error {
 		request.Role = wire.Client
 		m = request
 	}
-	if t := s.node.topic(topic); t != nil {
+	t, match := s.private.Find(topic)
+	if match == secret.Proven {
+		return t.Receive(s.peer, s.remote.Self, m)
+	}
+	// A peer without the secret refuses us under our own name. We believe no more than that it is no member.
+	if refusal, ok := m.(wire.Disconnect); ok && match == secret.Echo {
+		return t.Receive(s.peer, s.remote.Self, wire.Disconnect{Link: refusal.Link, Reason: wire.Left})
+	}
+	if t := s.node.topic(topic); t != nil && t.Config().Secret == nil {
 		return t.Receive(s.peer, s.remote.Self, m)
 	}
 	if isRequest {
@@ -323,14 +334,14 @@ func (s *stream) onGoodbye() error {
 	if s.got != talking {
 		return fault.Violation("a second goodbye")
 	}
-	var linked []*driver.Topic
+	var linked []route
 	s.peer.update(func() {
 		if s.sent == talking {
 			linked = s.peer.queue.Users()
 		}
 	})
-	for _, t := range linked {
-		t.PeerDeparted(s.peer)
+	for _, r := range linked {
+		r.topic.PeerDeparted(s.peer)
 	}
 	s.peer.update(func() { s.got = saidGoodbye })
 	return nil
@@ -400,12 +411,12 @@ func (s *stream) write() error {
 func (s *stream) resumeTopics() (resumed bool) {
 	for p := s.peer; ; resumed = true {
 		p.mu.Lock()
-		t, ok := p.queue.NextInLine()
+		r, ok := p.queue.NextInLine()
 		p.mu.Unlock()
 		if !ok {
 			return resumed
 		}
-		t.Resume(p)
+		r.topic.Resume(p)
 	}
 }
 

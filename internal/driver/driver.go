@@ -45,6 +45,8 @@ type Shared struct {
 	Tasks  *task.Group
 	Signer *batch.Signer
 	Memory *Memory
+	// Private is the private topics that are on the network.
+	Private secret.Directory[*Topic]
 }
 
 // Config is what one topic is made with.
@@ -60,6 +62,7 @@ type Config struct {
 type Topic struct {
 	*Shared
 	cfg    Config
+	names  secret.Names    // all that may leave the node of cfg.Name
 	ctx    context.Context // ends with the topic
 	cancel context.CancelFunc
 
@@ -83,7 +86,7 @@ type Topic struct {
 // New returns a topic that stays off the network until Start, and its first handle.
 func New(shared *Shared, cfg Config) (*Topic, *topic.Handle) {
 	cfg.Topic.Rand, cfg.Topic.Validate = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), cfg.judges()
-	t := &Topic{Shared: shared, cfg: cfg, made: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
+	t := &Topic{Shared: shared, cfg: cfg, names: cfg.Secret.Names(cfg.Name), made: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.core = topic.New(t.made, cfg.Topic, env{t})
 	t.Begin()
@@ -91,8 +94,11 @@ func New(shared *Shared, cfg Config) (*Topic, *topic.Handle) {
 	return t, t.core.Open(0)
 }
 
-// Name returns the topic's name.
+// Name returns the topic's name, as the application knows it.
 func (t *Topic) Name() string { return t.cfg.Name }
+
+// WireName returns the topic's name in the frames that we send to a peer.
+func (t *Topic) WireName(to peer.ID) string { return t.names.Wire(t.Host.ID(), to) }
 
 // Config returns what the topic was made with, which must not be changed.
 func (t *Topic) Config() *Config { return &t.cfg }
@@ -177,6 +183,9 @@ func (t *Topic) end() {
 	task.Stop(t.timer)
 	t.validator.end()
 	t.peers.byID, t.search.addrs = nil, nil
+	if t.names.Private() {
+		t.Private.Remove(t)
+	}
 	t.Node.Ended(t)
 	t.cancel()
 }

@@ -35,11 +35,13 @@ type search struct {
 // Start puts the topic on the network.
 func (t *Topic) Start() {
 	t.Step(func() {
-		t.search.started = true
+		if t.search.started = true; t.names.Private() {
+			t.Private.Add(t, t.names)
+		}
 		t.wantPeers()
 	})
 	if t.Host.Discovers() {
-		t.Host.Advertise(t.ctx, t.cfg.Name, func() {
+		t.Host.Advertise(t.ctx, t.names.Discovery(), func() {
 			t.Step(func() {
 				if t.core.Degree() == 0 {
 					t.find() // Whoever started with us has advertised by now too.
@@ -151,7 +153,7 @@ func (t *Topic) find() {
 	s.finding = true
 	t.noteSearching()
 	t.Tasks.Go(func() {
-		t.Host.Find(t.ctx, t.cfg.Name, t.cfg.Filter.Admits, func(p peer.ID) {
+		t.Host.Find(t.ctx, t.names.Discovery(), t.cfg.Filter.Admits, func(p peer.ID) {
 			t.Step(func() { t.core.Suggest(wire.Contact{ID: p}) })
 		})
 		t.Step(func() {
