@@ -21,14 +21,18 @@ const (
 // A scenario is the course of a [Run].
 type scenario struct {
 	*world
-	senders []*node
-	others  []*node // those that faults may hit, in random order
-	payload []byte
-	result  Result
+	gang      gang
+	reachable []*node // the honest nodes that can be dialled, in the order of their start
+	founders  int     // how many nodes started before the first message
+	senders   []*node
+	warmed    int     // how many messages each sender published before the faults
+	others    []*node // those that faults may hit, in random order
+	payload   []byte
+	result    Result
 }
 
 func (s *scenario) play() {
-	s.result = Result{Seed: s.cfg.Seed, Nodes: s.cfg.Nodes}
+	s.result = Result{Seed: s.cfg.Seed, Nodes: s.cfg.Nodes, Hostile: s.cfg.hostiles()}
 	if s.form(); s.err != nil {
 		return
 	}
@@ -37,21 +41,36 @@ func (s *scenario) play() {
 
 	nodes := s.members()
 	s.rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	if s.cfg.Outage {
+		nodes = append(slices.DeleteFunc(slices.Clone(nodes), inLostRegion), slices.DeleteFunc(nodes, func(n *node) bool { return !inLostRegion(n) })...)
+	}
 	s.senders, s.others = nodes[:s.cfg.Publishers], nodes[s.cfg.Publishers:]
 	s.payload = make([]byte, s.cfg.Size)
-	if s.cfg.Crash > 0 || s.cfg.Churn > 0 || s.cfg.Partition > 0 {
+	besieged := s.cfg.hostiles() > 0
+	if s.cfg.Crash > 0 || s.cfg.Churn > 0 || s.cfg.Partition > 0 || s.cfg.Outage || besieged && s.cfg.Arrival == Turn {
+		s.warmed = warmUp
 		s.phase("warming up", s.publishAll(warmUp)+2*interval)
 	}
 	s.tally = tally{since: s.now}
+	if besieged {
+		s.endure()
+	}
 	s.strike()
 	period := s.publishAll(s.cfg.messages())
 	s.churn(period)
 	s.phase("publishing", max(period, s.cfg.Partition))
-	s.rest(drainLimit, func() bool {
+	drained := func() bool {
 		s.count()
 		s.progress("draining", s.result.Delivered)
 		return s.result.Missed == 0
-	})
+	}
+	if besieged {
+		for until := s.now + drainLimit; s.err == nil && s.now < until && !drained(); {
+			s.run(time.Second)
+		}
+	} else {
+		s.rest(drainLimit, drained)
+	}
 	if s.err == nil {
 		s.measure(s.traffic.bytes - formed)
 		s.idle()
@@ -73,31 +92,57 @@ func (s *scenario) phase(name string, d time.Duration) {
 	}
 }
 
-// form has each node join through a random earlier one, or all through the first.
+// form builds the swarm.
 func (s *scenario) form() {
-	if s.cfg.Undialable > 0 {
-		s.vary = s.hide
+	s.gang, s.vary = gang{w: s.world, victims: &s.reachable}, s.cast
+	if s.cfg.hostiles() > 0 {
+		s.infiltrate()
+	} else {
+		s.gather()
+		s.phase("joining", joinPeriod+settlePeriod)
 	}
-	first := s.start(0)
-	contacts := []*node{first}
-	for i := 1; i < s.cfg.Nodes; i++ {
-		if s.cfg.Stampede {
-			s.start(i, first)
-		} else {
-			s.after(joinPeriod*time.Duration(i)/time.Duration(s.cfg.Nodes), func() {
-				if n := s.start(i, s.anyOf(contacts)); !n.hidden {
-					contacts = append(contacts, n)
-				}
-			})
-		}
-	}
-	s.phase("joining", joinPeriod+settlePeriod)
+	s.founders = len(s.nodes)
 }
 
-// hide makes an even share of the nodes undialable, and never the first.
-func (s *scenario) hide(n *node, _ *topic.Config) {
-	upTo := func(count int) int { return int(float64(count)*s.cfg.Undialable + 1e-6) }
-	n.hidden, n.dialable = upTo(n.serial+1) > upTo(n.serial), topic.MayBeDialable
+// gather has each honest node join through a random earlier one, or all through the first.
+func (s *scenario) gather() {
+	s.start(0)
+	s.admit(1, s.cfg.Nodes-1, s.anyHonest)
+}
+
+// admit starts count nodes, from an address on, evenly over the join period or in a stampede.
+func (s *scenario) admit(address, count int, bootstrap func() []*node) {
+	for i := range count {
+		if start := func() { s.start(address+i, bootstrap()...) }; s.cfg.Stampede {
+			start()
+		} else {
+			s.after(joinPeriod*time.Duration(i+1)/time.Duration(count+1), start)
+		}
+	}
+}
+
+// anyHonest picks a bootstrap peer.
+func (s *scenario) anyHonest() []*node {
+	if s.cfg.Stampede {
+		return s.reachable[:1:1]
+	}
+	return []*node{s.anyOf(s.reachable)}
+}
+
+// cast gives a node that is starting its part. The addresses that follow the honest nodes' are
+// the gang's. An even share of the honest ones is undialable, and never the first.
+func (s *scenario) cast(n *node, _ *topic.Config) {
+	if n.address >= s.cfg.Nodes && n.address < s.cfg.Nodes+s.cfg.hostiles() {
+		s.gang.enlist(n, s.cfg.Attack)
+		return
+	}
+	if s.cfg.Undialable > 0 {
+		upTo := func(count int) int { return int(float64(count)*s.cfg.Undialable + 1e-6) }
+		n.hidden, n.dialable = upTo(n.address+1) > upTo(n.address), topic.MayBeDialable
+	}
+	if !n.hidden {
+		s.reachable = append(s.reachable, n)
+	}
 }
 
 // publishAll schedules count messages from each publisher, and returns how long that takes.
@@ -112,8 +157,18 @@ func (s *scenario) publishAll(count int) time.Duration {
 	return spread + time.Duration(count-1)*interval
 }
 
+func inLostRegion(n *node) bool { return regionOf(n.address) == lostRegion }
+
 // strike brings the faults that come at one instant.
 func (s *scenario) strike() {
+	if s.cfg.Outage {
+		for _, n := range s.nodes {
+			if inLostRegion(n) {
+				n.crash(s.cfg.Silent)
+			}
+		}
+		s.others = slices.DeleteFunc(s.others, inLostRegion)
+	}
 	for _, n := range s.others[:s.cfg.crashes()] {
 		n.crash(s.cfg.Silent)
 	}
@@ -129,7 +184,7 @@ func (s *scenario) strike() {
 // churn replaces nodes at an even pace. Half of them leave, and half crash.
 func (s *scenario) churn(period time.Duration) {
 	total := int(s.cfg.Churn*float64(len(s.senders)+len(s.others))*period.Seconds() + 0.5)
-	total = min(total, MaxNodes-s.cfg.Nodes)
+	total = min(total, MaxNodes-s.founders)
 	for i := range total {
 		s.after(period/time.Duration(total)*time.Duration(i), func() {
 			slot := &s.others[s.rand.IntN(len(s.others))]
@@ -140,7 +195,7 @@ func (s *scenario) churn(period time.Duration) {
 			}
 			contacts := slices.DeleteFunc(s.members(), func(n *node) bool { return n.hidden })
 			if len(contacts) == 0 {
-				contacts = s.nodes[:1]
+				contacts = s.reachable[:1]
 			}
 			*slot = s.start(len(s.nodes), s.anyOf(contacts), s.anyOf(contacts))
 		})
@@ -149,13 +204,13 @@ func (s *scenario) churn(period time.Duration) {
 
 // count works out how many of the messages the survivors have.
 func (s *scenario) count() {
-	survivors := slices.DeleteFunc(s.members(), func(n *node) bool { return n.serial >= s.cfg.Nodes })
+	survivors := slices.DeleteFunc(s.members(), func(n *node) bool { return n.serial >= s.founders })
 	r, got := &s.result, 0
-	r.Survivors, r.Messages = len(survivors), len(s.senders)*s.cfg.messages()
+	r.Survivors, r.Messages = len(survivors), 0
 	for _, publisher := range s.senders {
 		o := publisher.outbox
-		early := len(o.messages) + len(o.waiting) - s.cfg.messages()
-		for _, m := range o.messages[min(early, len(o.messages)):] {
+		r.Messages += len(o.messages) + len(o.waiting) - s.warmed
+		for _, m := range o.messages[min(s.warmed, len(o.messages)):] {
 			for _, n := range survivors {
 				if n != publisher && m.reached(n) {
 					got++
@@ -177,7 +232,13 @@ func (s *scenario) measure(bytes int64) {
 	for _, n := range members {
 		r.Neighbors += float64(len(n.neighbors))
 		r.Contacts += float64(n.topic.Contacts())
+		for _, p := range n.neighbors {
+			if !s.current[p].honest() {
+				r.HostileNeighbors++
+			}
+		}
 	}
+	r.HostileNeighbors /= float64(len(members))
 	r.Neighbors /= float64(len(members))
 	r.Contacts /= float64(len(members))
 	r.MessageBytes = int(bytes) / len(members) / published

@@ -2,7 +2,7 @@
 // It holds no protocol logic, and opens no socket. One seed replays one run exactly.
 //
 // The network has a latency for each pair of nodes, an uplink for each node,
-// streams that take time to open, crashes, restarts and partitions. It has no
+// streams that take time to open, crashes, restarts, partitions and hostile members. It has no
 // packet loss, no signatures and no cost of computing. A run checks the
 // protocol's promises as it goes, and ends with an error if one is broken.
 package sim
@@ -11,6 +11,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"time"
 )
 
@@ -27,14 +29,21 @@ const (
 // Config describes a run. Start from [Defaults].
 type Config struct {
 	Seed       uint64
-	Nodes      int
-	Publishers int           // they are spared by Crash and Churn
+	Nodes      int           // that are honest
+	Publishers int           // they are spared by Crash, Outage and Churn
 	Messages   int           // from each publisher, one every 200 ms; 0 picks a number that suits Publishers
 	Size       int           // of a payload, in bytes
 	Bandwidth  int           // of each node's uplink, in bytes per second
 	Active     int           // the size of the active view
 	Passive    int           // the size of the passive view
 	History    time.Duration // how long messages are kept for repair
+
+	Regions bool // the nodes are in five regions, 32 to 115 ms apart and 2 to 12 ms within
+	Outage  bool // one of the regions crashes, with the first node
+
+	Hostile float64 // how many hostile members there are to each of the Nodes
+	Attack  Attack
+	Arrival Arrival
 
 	Undialable float64       // the share of nodes that listen where nobody can reach them; then no node knows at first whether it does
 	Stampede   bool          // all nodes join through the first, at one instant
@@ -52,14 +61,24 @@ type Config struct {
 func Defaults() Config {
 	return Config{
 		Seed: 1, Nodes: 1000, Publishers: 10, Size: 1024, Bandwidth: 100e6 / 8,
-		Active: 8, Passive: 48, History: 2 * time.Minute,
+		Active: 8, Passive: 48, History: 2 * time.Minute, Attack: Mixed, Arrival: After,
 	}
 }
 
 func (c *Config) crashes() int { return int(c.Crash*float64(c.Nodes) + 0.5) }
 
-// Survivors is how many nodes the crash spares.
-func (c *Config) Survivors() int { return c.Nodes - c.crashes() }
+func (c *Config) hostiles() int { return int(math.Ceil(c.Hostile*float64(c.Nodes) - 1e-6)) }
+
+// Survivors is how many nodes the crash and the outage spare.
+func (c *Config) Survivors() int {
+	survivors := c.Nodes - c.crashes()
+	for address := 0; c.Outage && address < min(c.Nodes, MaxNodes); address++ {
+		if regionOf(address) == lostRegion {
+			survivors--
+		}
+	}
+	return survivors
+}
 
 // messages is Messages, or else enough for steady figures in little time.
 func (c *Config) messages() int {
@@ -71,13 +90,24 @@ func (c *Config) messages() int {
 
 // Check reports the first setting that is out of range.
 func (c *Config) Check() error {
+	all := c.Nodes + c.hostiles()
 	switch {
 	case c.Nodes < 2 || c.Nodes > MaxNodes:
 		return fmt.Errorf("nodes is %d, want 2 to %d", c.Nodes, MaxNodes)
+	case !(c.Hostile >= 0 && (1+c.Hostile)*float64(c.Nodes) <= MaxNodes):
+		return fmt.Errorf("hostile is %v to each of %d nodes, want 0 or more, and at most %d nodes in all", c.Hostile, c.Nodes, MaxNodes)
+	case c.Attack != Mixed && !slices.Contains(attacks, c.Attack):
+		return fmt.Errorf("attack is %q, want withhold, strip, mute or mixed", c.Attack)
+	case c.Arrival != Before && c.Arrival != After && c.Arrival != Turn:
+		return fmt.Errorf("arrival is %q, want before, after or turn", c.Arrival)
+	case c.Outage && !c.Regions:
+		return errors.New("an outage takes one region, and needs regions")
 	case !(c.Crash >= 0 && c.Crash < 1):
 		return fmt.Errorf("crash is %v, want a fraction from 0 to below 1", c.Crash)
 	case !(c.Undialable >= 0 && c.Undialable < 1):
 		return fmt.Errorf("undialable is %v, want a fraction from 0 to below 1", c.Undialable)
+	case c.Survivors() < 2 && c.Outage:
+		return fmt.Errorf("the outage and a crash of %v leave fewer than 2 of %d nodes", c.Crash, c.Nodes)
 	case c.Survivors() < 2:
 		return fmt.Errorf("a crash of %v leaves fewer than 2 of %d nodes", c.Crash, c.Nodes)
 	case !(c.Churn >= 0 && c.Churn <= 0.5):
@@ -88,10 +118,10 @@ func (c *Config) Check() error {
 		return errors.New("churn spares the publishers, and every node is one")
 	case c.Messages < 0 || c.Messages > 10_000:
 		return fmt.Errorf("messages is %d, want up to 10000", c.Messages)
-	case int64(c.Publishers)*int64(c.Nodes) > maxSources:
-		return fmt.Errorf("%d nodes that each track %d publishers need gigabytes of memory; keep the product within %d", c.Nodes, c.Publishers, maxSources)
-	case int64(c.messages())*int64(c.Publishers*c.Nodes) > maxDeliveries:
-		return fmt.Errorf("%d messages from each of %d publishers to %d nodes are over %d deliveries", c.messages(), c.Publishers, c.Nodes, maxDeliveries)
+	case int64(c.Publishers)*int64(all) > maxSources:
+		return fmt.Errorf("%d nodes that each track %d publishers need gigabytes of memory; keep the product within %d", all, c.Publishers, maxSources)
+	case int64(c.messages())*int64(c.Publishers*all) > maxDeliveries:
+		return fmt.Errorf("%d messages from each of %d publishers to %d nodes are over %d deliveries", c.messages(), c.Publishers, all, maxDeliveries)
 	case c.Size < 0 || c.Size > maxMessageSize:
 		return fmt.Errorf("size is %d, want 0 to %d bytes", c.Size, maxMessageSize)
 	case int64(c.messages()*c.Publishers)*int64(c.Size) > maxPayloads:
@@ -109,11 +139,13 @@ func (c *Config) Check() error {
 }
 
 // Result is what a run measured. With faults, the figures about messages cover
-// those published after the first fault.
+// those published after the first fault. All figures are about honest nodes. Hops and
+// latencies leave out what was published in the first minute of an attack.
 type Result struct {
 	Seed      uint64 `json:"seed"`
 	Nodes     int    `json:"nodes"`
-	Survivors int    `json:"survivors"` // were there before the first message, and stayed
+	Hostile   int    `json:"hostile,omitempty"` // members beside the Nodes
+	Survivors int    `json:"survivors"`         // were there before the first message, and stayed
 	Messages  int    `json:"messages"`
 
 	Delivered float64 `json:"delivered"` // the share of the messages that the survivors got
@@ -128,6 +160,8 @@ type Result struct {
 	Components int     `json:"components"` // connected parts of the overlay at the end
 	Neighbors  float64 `json:"neighbors"`  // how many the mean node has
 	Contacts   float64 `json:"contacts"`   // the mean size of the passive view
+
+	HostileNeighbors float64 `json:"hostile_neighbors,omitempty"` // of the mean node's Neighbors
 
 	// Traffic is the mean that one node sends, in frames, without transport overhead.
 	JoinBytes    int `json:"join_bytes"`    // until the swarm has formed

@@ -5,6 +5,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
 func run(t *testing.T, nodes int, edit func(*Config)) Result {
@@ -69,9 +71,75 @@ func TestSurvivorsGetEverything(t *testing.T) {
 		"silent crash": func(c *Config) { c.Crash, c.Silent = 0.8, true },
 		"churn":        func(c *Config) { c.Churn = 0.05 },
 		"silent churn": func(c *Config) { c.Churn, c.Silent = 0.05, true },
+		"outage":       func(c *Config) { c.Regions, c.Outage, c.Silent = true, true, true },
 		"partition":    func(c *Config) { c.Partition = time.Minute },
 	} {
 		t.Run(name, func(t *testing.T) { expectWhole(t, run(t, 200, fault)) })
+	}
+}
+
+func TestRegionsAreEvenAndFarApart(t *testing.T) {
+	w := newWorld(t.Context(), Config{Regions: true})
+	near := 0
+	for a := range 50 {
+		for b := range a {
+			d := w.latency(&node{address: a}, &node{address: b})
+			least, most := 32*time.Millisecond, 115*time.Millisecond
+			if regionOf(a) == regionOf(b) {
+				near, least, most = near+1, 2*time.Millisecond, 12*time.Millisecond
+			}
+			if d < least || d > most || d != w.latency(&node{address: b}, &node{address: a}) {
+				t.Fatalf("%d and %d are %v apart", a, b, d)
+			}
+		}
+	}
+	r := run(t, 50, func(c *Config) { c.Regions, c.Outage, c.Messages = true, true, 1 })
+	if near != 5*45 || r.Survivors != 40 {
+		t.Errorf("%d pairs are near, and %d nodes survive an outage", near, r.Survivors)
+	}
+}
+
+// This tests the instrument, whatever the protocol makes of the attack.
+func TestHostileMembersDoWhatTheirAttackSays(t *testing.T) {
+	for attack, arrival := range map[Attack]Arrival{Withhold: Before, Strip: After, Mute: Turn} {
+		cfg := Defaults()
+		cfg.Nodes, cfg.Publishers, cfg.Messages, cfg.Hostile, cfg.Attack, cfg.Arrival = 10, 2, 2, 1.5, attack, arrival
+		s := &scenario{world: newWorld(t.Context(), cfg)}
+		seen := map[string]bool{}
+		s.trace = func(from *node, to peer.ID, m wire.Message) {
+			if from.honest() || !s.current[to].honest() {
+				return
+			}
+			note := func(what string, happened bool) { seen[what] = seen[what] || happened }
+			if !s.gang.active {
+				_, isData := m.(wire.Data)
+				note("behaves first", isData)
+				return
+			}
+			switch m := m.(type) {
+			case wire.Data:
+				note("sends payloads", m.Batch.Stubs < int(m.Batch.Count))
+				note("sends stubs", m.Batch.Stubs > 0)
+			case wire.Have, wire.Scout:
+				note("announces", true)
+			case wire.Confirm:
+				note("confirms", true)
+			case wire.Request:
+				note("demands links", m.Link == s.gang.demand)
+			case wire.Disconnect:
+				note("recommends", len(m.Contacts) > 0)
+				note("recommends the honest", slices.ContainsFunc(m.Contacts, func(c wire.Contact) bool { return s.current[c.ID].honest() }))
+			}
+		}
+		s.play()
+		maps.DeleteFunc(seen, func(_ string, happened bool) bool { return !happened })
+		want := append(map[Attack][]string{Withhold: {"announces"}, Strip: {"announces", "sends stubs"}, Mute: {"behaves first"}}[attack], "confirms", "demands links", "recommends")
+		if slices.Sort(want); s.err != nil || !slices.Equal(slices.Sorted(maps.Keys(seen)), want) {
+			t.Errorf("%s: saw %v, want %q: %v", attack, seen, want, s.err)
+		}
+		if r := s.result; r.Hostile != 15 || r.Survivors != 10 || r.Messages != graceMessages+4 || s.tally.all != 9*r.Messages-r.Missed {
+			t.Errorf("%s: %d deliveries in %+v", attack, s.tally.all, r)
+		}
 	}
 }
 
@@ -247,6 +315,11 @@ func TestBadSettingIsNamed(t *testing.T) {
 		"every node is":    func(c *Config) { c.Publishers, c.Churn = c.Nodes, 0.1 },
 		"deliveries":       func(c *Config) { c.Nodes, c.Messages = MaxNodes, 10_000 },
 		"of memory":        func(c *Config) { c.Nodes, c.Publishers = 10_000, 10_000 },
+		"hostile is NaN":   func(c *Config) { c.Hostile = math.NaN() },
+		"nodes in all":     func(c *Config) { c.Hostile = 100 },
+		`attack is "x"`:    func(c *Config) { c.Attack = "x" },
+		`arrival is "x"`:   func(c *Config) { c.Arrival = "x" },
+		"needs regions":    func(c *Config) { c.Outage = true },
 		"size is":          func(c *Config) { c.Size = 2 << 20 },
 		"partition is -1s": func(c *Config) { c.Partition = -time.Second },
 	} {

@@ -2,7 +2,7 @@ package sim
 
 import "time"
 
-// A tally sums up the deliveries of the messages published since some time.
+// A tally sums up the deliveries to honest nodes of the messages published since some time.
 type tally struct {
 	since     instant
 	latencies []int // by whole milliseconds
@@ -13,6 +13,9 @@ type tally struct {
 }
 
 func (t *tally) note(n *node, m *message, hops int) {
+	if !n.honest() {
+		return
+	}
 	t.all++
 	if m.born >= max(t.since, n.joined) {
 		*at(&t.latencies, int((n.w.now-m.born)/time.Millisecond))++

@@ -100,9 +100,9 @@ func (w *world) run(d time.Duration) {
 	w.now = until
 }
 
-// members returns the nodes that run and mean to stay.
+// members returns the honest nodes that run and mean to stay.
 func (w *world) members() []*node {
-	return slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool { return n.state != running || n.topic.Leaving() })
+	return slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool { return n.state != running || n.topic.Leaving() || !n.honest() })
 }
 
 // subscribers returns the members but for those that only publish.
@@ -138,17 +138,29 @@ func (w *world) heal() {
 
 // unrest describes something about the views that cannot last, or returns "".
 func (w *world) unrest() string {
+	if links := w.oneSided(); len(links) > 0 {
+		return lopsided(links[0])
+	}
+	return ""
+}
+
+func lopsided(oneSided [2]*node) string {
+	return fmt.Sprintf("%s has %s as a neighbour, but not the other way round", oneSided[0], oneSided[1])
+}
+
+// oneSided returns the links between honest nodes that only the first of them has. It checks the views' bounds too.
+func (w *world) oneSided() (links [][2]*node) {
 	for _, n := range w.members() {
 		if n.topic.Contacts() > w.cfg.Passive || n.topic.Degree()-n.topic.Clients() > w.cfg.Active || len(n.topic.Neighbors()) != len(n.neighbors) {
 			w.violated("%s has %d contacts and the neighbours %q, and was told of %q", n, n.topic.Contacts(), n.topic.Neighbors(), n.neighbors)
 		}
 		for _, p := range n.neighbors {
-			if other := w.current[p]; other.state != running || !slices.Contains(other.neighbors, n.ID) {
-				return fmt.Sprintf("%s has %s as a neighbour, but not the other way round", n, other)
+			if other := w.current[p]; other.honest() && (other.state != running || !slices.Contains(other.neighbors, n.ID)) {
+				links = append(links, [2]*node{n, other})
 			}
 		}
 	}
-	return ""
+	return links
 }
 
 // rest runs until the views are symmetric and done says yes, but for at most
@@ -182,7 +194,7 @@ func (w *world) components() (parts [][]*node) {
 		part := []*node{root}
 		for i := 0; i < len(part); i++ {
 			for _, p := range part[i].neighbors {
-				if n := w.current[p]; n.state == running && !n.writer && !seen[n.serial] {
+				if n := w.current[p]; n.state == running && n.honest() && !n.writer && !seen[n.serial] {
 					seen[n.serial] = true
 					part = append(part, n)
 				}
