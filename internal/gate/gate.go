@@ -1,6 +1,6 @@
 // Package gate decides which peers may open a stream: it knows who is blocked,
-// who has lately misbehaved, and how many streams await their hello. It touches
-// no stream, and its lock is the last in the order.
+// who has lately misbehaved, how many streams await their hello, and whose frames
+// must wait. It touches no stream, and its locks are the last in the order.
 package gate
 
 import (
@@ -31,6 +31,7 @@ const (
 type Gate struct {
 	penalty time.Duration
 	blocked sync.Map // peer.ID to struct{}; read for every batch
+	checks  checks
 
 	mu        sync.Mutex
 	greetings map[peer.ID]int
@@ -47,7 +48,10 @@ type record struct {
 
 // New returns a gate that shuts a peer out for this long after a violation.
 func New(penalty time.Duration) *Gate {
-	return &Gate{penalty: penalty, greetings: make(map[peer.ID]int), records: make(map[peer.ID]record)}
+	return &Gate{
+		penalty: penalty, greetings: make(map[peer.ID]int), records: make(map[peer.ID]record),
+		checks: checks{origin: time.Now(), paidAt: make(map[peer.ID]time.Duration)},
+	}
 }
 
 // Block shuts p out until Unblock.
