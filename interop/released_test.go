@@ -60,7 +60,7 @@ func (p programs) mixedSwarmLargerThanAView(t *testing.T) {
 		subs = append(subs, startSub(t, p.released, "--peer", addrOf(members[0])))
 		members = append(members, newMember(t, hosts.AddNode(), gossip.WithBootstrap(subs[0].info)))
 	}
-	texts := numbered(100, 1000)
+	texts := append(numbered(100, 1000), numbered(2, 300_000)...) // The last go whole or in pieces, as each link allows.
 	allHear := func(author peer.ID) {
 		for i := range subs {
 			subs[i].expectMessages(author, texts...)

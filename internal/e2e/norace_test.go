@@ -3,3 +3,5 @@
 package e2e
 
 const largestCrowd = 100
+
+const largestMessage = 64 << 20

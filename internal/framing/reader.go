@@ -10,14 +10,17 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/multiformats/go-varint"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
 const (
 	readBufferSize = 8 << 10
-	// reservedFrame is the frame size that a stream reserves memory for throughout.
-	reservedFrame = 16 << 10
+	// reservedFrame is the frame size that a stream reserves memory for throughout. A piece fits it.
+	reservedFrame = batch.PieceSize + 1<<10
+	// starvedPayloads is how much of a batch is kept when there is no memory for its frame.
+	starvedPayloads = 8 << 10
 	// maxReservation stays within the 16 MiB that the resource manager grants a stream by default.
 	maxReservation = 8 << 20
 	// largestProgress is the size of the longest Progress frame.
@@ -89,7 +92,7 @@ func (r *Reader) decode(size int) (topic string, m wire.Message, err error) {
 		defer pool.Put(frame)
 		_, err = io.ReadFull(r.buffered, frame)
 	case r.starved:
-		frame, err = wire.ReadStripped(r.buffered, size, reservedFrame/2)
+		frame, err = wire.ReadStripped(r.buffered, size, starvedPayloads)
 	default:
 		return "", nil, fmt.Errorf("%w for a frame of %d bytes: %w", fault.ErrFrameMemory, size, refusal)
 	}

@@ -135,8 +135,8 @@ func TestStuckFeederIsNotWaitedForAndHearsOfWhatWeGet(t *testing.T) {
 	s.follow("a")
 	s.scoutFrom("a", 2)
 	s.haveFrom("b", 1, 2)
-	s.pass(holeGrace / 2)
-	s.taken()
+	s.pass(rtt)
+	s.expect("b: scout 2")
 	s.hear("a", wire.Have{Source: pub, Low: 1, Watermark: 1, Stuck: true})
 	s.expect("b: graft 1")
 	s.quiet, s.readers = nil, 1 // While it is unread, no Confirm tells the feeder.

@@ -93,7 +93,7 @@ func (u *upstream) race(s *source, l *link, m wire.Have) {
 		return // The parent may still lose.
 	}
 	e := s.edge(l)
-	if e.wins++; lead < betterBy {
+	if e.wins++; lead < betterBy || u.doubts(l) {
 		e.wins = 0
 	}
 	if e.wins == betterTimes && e.attempt == untried {
@@ -117,17 +117,17 @@ func (s *source) hole() (end uint64, since instant) {
 
 // A survey is what the neighbours can do about the seqs that a source waits for.
 type survey struct {
-	next     *link   // the best neighbour to ask that we have not asked
-	feeders  int     // how many that we have asked may still deliver
-	dataAt   instant // when one of those last sent us any batch
-	promised bool    // one of those has scouted what we wait for
-	stuck    bool    // one that we have asked says that it cannot go on
-	hopeful  bool    // one says that it has some
-	untried  bool    // one of those has not fallen short
-	active   bool    // a feeder that says so is sending us batches
-	refusal  bool    // one has had them and cannot supply them
-	settled  bool    // one of those was there when they were published, so others will hardly do better
-	behind   bool    // one has not got that far yet
+	next     *link         // the best neighbour to ask that we have not asked
+	feeders  int           // how many that we have asked may still deliver
+	dataAt   instant       // when one of those last sent us any batch
+	promised time.Duration // how long those may take that have scouted what we wait for; 0 if none has
+	stuck    bool          // one that we have asked says that it cannot go on
+	hopeful  bool          // one says that it has some
+	untried  bool          // one of those has not fallen short
+	active   bool          // a feeder that says so is sending us batches
+	refusal  bool          // one has had them and cannot supply them
+	settled  bool          // one of those was there when they were published, so others will hardly do better
+	behind   bool          // one has not got that far yet
 }
 
 func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey) {
@@ -135,10 +135,11 @@ func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey
 		e := s.edge(l)
 		if e.feeds() && e.stuck && e.has <= s.received {
 			v.stuck = true
-		} else if e.supply == eager && (e.claim <= s.received || e.low <= min(end, e.claim)) {
+		} else if e.supply == eager && (e.claim <= s.received || e.low <= min(end, e.claim)) && (u.now-l.dataAt < lately || !u.doubts(l)) {
 			v.feeders++
-			v.dataAt = max(v.dataAt, l.dataAt)
-			v.promised = v.promised || e.claim > max(e.has, s.received)
+			if v.dataAt = max(v.dataAt, l.dataAt); e.claim > max(e.has, s.received) {
+				v.promised = max(v.promised, u.promiseTime(l))
+			}
 		}
 		wasThere := l.horizon <= max(s.log.Latest(), s.share.Born) && !s.parentLost ||
 			len(s.early) > 0 && s.early[0].Batch.First == s.received+1
@@ -154,7 +155,7 @@ func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey
 			v.refusal, v.settled = true, v.settled || wasThere
 		default:
 			v.hopeful, v.untried = true, v.untried || e.attempt == untried
-			if v.next == nil || preferable(s, l, v.next) {
+			if v.next == nil || u.preferable(s, l, v.next) {
 				v.next = l
 			}
 		}
@@ -162,15 +163,18 @@ func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey
 	return v
 }
 
-// preferable ranks last a neighbour that has fallen short. Otherwise one that has a
-// batch comes before one that expects it, and then the nearer one.
-func preferable(s *source, a, b *link) bool {
+// preferable ranks last a neighbour that has fallen short. Otherwise one that we do not doubt
+// comes first, then one that has a batch before one that expects it, and then the nearer one.
+func (u *upstream) preferable(s *source, a, b *link) bool {
 	ea, eb := s.edge(a), s.edge(b)
 	if (ea.attempt == untried) != (eb.attempt == untried) {
 		return ea.attempt == untried
 	}
 	if aLacks, bLacks := s.saysLack(a), s.saysLack(b); aLacks != bLacks {
 		return bLacks
+	}
+	if aDoubted, bDoubted := u.doubts(a), u.doubts(b); aDoubted != bDoubted {
+		return bDoubted
 	}
 	if aHas, bHas := ea.has > s.received, eb.has > s.received; aHas != bHas {
 		return aHas
@@ -216,6 +220,8 @@ func (u *upstream) repair(s *source) {
 		due := max(u.giveUpAt(s, v, since), u.piecesMayCome(s))
 		if v.next != nil {
 			due = u.askNext(s, v, wait)
+		} else if due <= u.now && u.now < since+6*u.cfg.Timeout+u.cfg.HistoryAge && u.feederMoves(s) {
+			due = u.now + holeGrace
 		} else if due <= u.now && u.asksFurther(s, v, end+1, since) {
 			due = u.now + holeGrace
 		} else if due <= u.now {
@@ -224,6 +230,14 @@ func (u *upstream) repair(s *source) {
 		}
 		if v.refusal || slices.ContainsFunc(s.edges, func(e edge) bool { return e.attempt != untried }) {
 			u.sayStuck(s)
+		}
+		// Those that had our scout tell us nothing, unless we say that the promise to us is broken.
+		if late := max(s.waitingSince, s.askedAt) + u.waitForFeeders(v, wait); v.promised > 0 && v.next == nil {
+			if u.now >= late {
+				u.sayStuck(s)
+			} else {
+				due = min(due, late)
+			}
 		}
 		u.repairBy(s, due)
 		return
@@ -273,10 +287,24 @@ func (u *upstream) askNext(s *source, v survey, wait time.Duration) instant {
 	if u.now < due {
 		return min(due, u.now+busyGraftWait) // by when a feeder may have fallen silent
 	}
+	if v.feeders > 0 && u.now < max(s.waitingSince, s.askedAt)+u.cfg.Timeout/2 && u.feederMoves(s) {
+		return u.now + wait
+	}
 	if u.graft(s, v.next); e.attempt == fellShort {
 		e.attempt = lastTry
 	}
 	return u.now + wait
+}
+
+// feederMoves reports whether what s waits for may be on the wire. On a slow link, one more
+// copy would only make it later.
+func (u *upstream) feederMoves(s *source) bool {
+	for l := range u.links.of(s) {
+		if e := s.edge(l); e.supply == eager && e.low <= s.received+1 && !u.doubts(l) && u.env.Receiving(l.peer) {
+			return true
+		}
+	}
+	return false
 }
 
 func (t *tables) grace() time.Duration { return holeGrace + 2*t.links.longestRTT() }
@@ -288,8 +316,10 @@ func (u *upstream) waitForFeeders(v survey, wait time.Duration) time.Duration {
 	switch busy := u.load.busySources(u.now) > 0; {
 	case busy && u.now-v.dataAt < busyGraftWait:
 		wait = max(wait, 4*busyGraftWait)
-	case busy || v.promised:
+	case busy:
 		wait = max(wait, busyGraftWait<<min(max(v.feeders-1, 0), 3))
+	default:
+		wait = max(wait, v.promised<<min(max(v.feeders-1, 0), 3))
 	}
 	return min(wait, max(u.cfg.Timeout/2, minGraftWait))
 }

@@ -7,9 +7,14 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
-// reportEvery is how long a Have, or a Confirm that nobody waits for, is delayed
-// so that one can stand for many batches.
-const reportEvery = 100 * time.Millisecond
+const (
+	// reportEvery is the time between two rounds. A Have, or a Confirm that nobody waits
+	// for, is put off to one so that it can stand for many batches.
+	reportEvery = 100 * time.Millisecond
+	// Each write costs about as much as a message, so the neighbours take turns: a round tells
+	// leastTold of them, or enough to reach all in mostRounds. Each still hears from somebody in most rounds.
+	leastTold, mostRounds = 2, 4
+)
 
 // The reporter tells the neighbours how far we have got. It reads both halves of
 // the trees, and changes neither.
@@ -17,6 +22,7 @@ type reporter struct {
 	*tables
 	due          worklist // the sources with something to say at the next round
 	horizonMoved bool
+	turn         int      // the place in the link table where the next round begins
 	orphaned     worklist // those with orphans
 
 	confirming Confirming
@@ -101,11 +107,29 @@ func (r *reporter) tick() {
 	}
 	sources := r.due.take()
 	r.flushHorizon()
-	for _, s := range sources {
-		for l := range r.links.of(s) {
-			r.tell(s, l, true)
+	slots := r.links.slots
+	for left, looks := max(leastTold, (len(slots)+mostRounds-2)/mostRounds), len(slots); left > 0 && looks > 0; looks-- {
+		if r.turn = (r.turn + 1) % len(slots); slots[r.turn] != nil && r.tellAll(sources, slots[r.turn]) {
+			left--
 		}
 	}
+	for _, s := range sources {
+		for l := range r.links.of(s) {
+			if r.tell(s, l, l.isWriter()) {
+				r.due.add(s, r.now+reportEvery, len(r.sources.byID))
+			}
+		}
+	}
+}
+
+// tellAll reports whether anything had been put off for l.
+func (r *reporter) tellAll(sources []*source, l *link) (told bool) {
+	for _, s := range sources {
+		if r.tell(s, l, false) {
+			told = !r.tell(s, l, true)
+		}
+	}
+	return told
 }
 
 func (r *reporter) answer() wire.Answer {

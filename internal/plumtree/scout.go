@@ -42,10 +42,13 @@ func (u *upstream) onScout(l *link, m wire.Scout) {
 		s.topBorn = min(s.topBorn, u.now-m.Age)
 	}
 	if m.Expired {
+		if e.feeds() && e.has > s.received && m.Age < u.cfg.HistoryAge/2 { // It had confirmed or announced them.
+			u.blame(s, l)
+		}
 		if e.noteWatermark(h.Last()); !e.needsResend() {
 			e.low = max(e.low, h.Last()+1)
 		}
-	} else if s.sight(h) {
+	} else if !u.doubts(l) && s.sight(h) { // Otherwise the tree would grow below a neighbour that feeds nobody.
 		u.adopt(s, l)
 		u.down.spread(s, h)
 	}

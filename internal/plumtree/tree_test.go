@@ -140,7 +140,8 @@ func TestAnnouncerIsGraftedAtOnceWithNoFeeder(t *testing.T) {
 
 func TestFeederThatMayBeQueuedIsWaitedForLonger(t *testing.T) {
 	for name, stall := range map[string]func(*script) time.Duration{
-		"it scouted the batch": func(s *script) time.Duration {
+		"it scouted the batch, and is known to take its time": func(s *script) time.Duration {
+			s.cfg.Standing.Kept(s.now, "a", busyGraftWait)
 			s.scoutFrom("a", 2)
 			return busyGraftWait
 		},

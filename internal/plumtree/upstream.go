@@ -2,6 +2,7 @@ package plumtree
 
 import (
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -23,6 +24,9 @@ type upstream struct {
 	notices  notices
 	pulling  pulling
 	counters Counters
+
+	usualDelay time.Duration // from asking anyone to getting a batch
+	delays     int           // how many that is the mean of
 }
 
 // intake is upstream's half of a source.
@@ -85,6 +89,7 @@ type supplier struct {
 	supply  supply
 	attempt attempt
 	stuck   bool  // it says that it cannot get past its watermark
+	blamed  bool  // its standing has paid for a batch that it did not bring
 	wins    uint8 // how often running it has beaten the parent
 }
 
@@ -106,7 +111,7 @@ func (u *upstream) graft(s *source, l *link) {
 	}
 	u.report.flushHorizon() // It decides where the answer begins.
 	u.env.Send(l.peer, wire.Graft{Source: s.id, Watermark: s.received, Resend: e.needsResend()})
-	e.supply, e.wins, s.askedAt = eager, 0, u.now
+	e.supply, e.wins, e.blamed, s.askedAt = eager, 0, false, u.now
 	u.report.grafted(s, l)
 }
 
@@ -153,12 +158,12 @@ func (u *upstream) onData(l *link, m wire.Data) {
 	e.noteWatermark(b.Last())
 	born := u.now - m.Age
 	u.noteStart(s, m.Start, &b.Header, born, false)
-	firstSight := m.Scouted && s.sight(&b.Header)
+	limit := u.cfg.MaxMessageSize
+	firstSight := m.Scouted && !(b.Lacks(limit) && u.doubts(l)) && s.sight(&b.Header)
 
 	if m.Skipped && !e.needsResend() { // This holds even if we have no room for b.
 		e.low = max(e.low, b.First)
 	}
-	limit := u.cfg.MaxMessageSize
 	switch twin := s.twin(b); {
 	case twin != nil && twin.assembly != nil && b.Lacks(limit):
 		twin.assembly.withdraw(l)
@@ -168,10 +173,15 @@ func (u *upstream) onData(l *link, m wire.Data) {
 	case twin != nil && twin.Batch.Lacks(limit):
 		u.counters.Duplicates += payloads
 		if fuller := twin.Batch.Merge(b).Within(limit); fuller.Stubs < twin.Batch.Stubs {
+			if twin.link.phase != closed {
+				u.blame(s, twin.link)
+			}
+			u.credit(s, l)
 			u.keep(&Job{Batch: fuller, Via: twin.Via, source: s, link: l, born: twin.born, arrived: twin.arrived})
 		}
 	case b.First <= s.received || twin != nil:
 		u.counters.Duplicates += payloads
+		u.judgeCopy(s, l, b)
 		// Pruning on every duplicate could cut us off.
 		if e.feeds() && s.parent != nil && s.parent != l && !m.Repair && !m.Scouted {
 			u.prune(s, l)
@@ -180,7 +190,10 @@ func (u *upstream) onData(l *link, m wire.Data) {
 		if m.Repair {
 			u.counters.Repairs += payloads
 		}
-		if e.feeds() && !b.Lacks(limit) {
+		if b.Lacks(limit) {
+			break
+		}
+		if u.credit(s, l); e.feeds() {
 			s.parent = l
 		}
 	}

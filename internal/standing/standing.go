@@ -101,6 +101,12 @@ func (b *Book) Kept(now time.Duration, p peer.ID, took time.Duration) {
 // Broken notes that p did not supply what it had announced or confirmed, and another did.
 func (b *Book) Broken(now time.Duration, p peer.ID) { b.promise(now, p).Broken++ }
 
+// Late turns a broken promise into one that was kept after all.
+func (b *Book) Late(now time.Duration, p peer.ID) {
+	r := b.promise(now, p)
+	r.Kept, r.Broken = r.Kept+1, max(0, r.Broken-1)
+}
+
 func (b *Book) promise(now time.Duration, p peer.ID) *Record {
 	r := b.open(now, p)
 	if sum := r.Kept + r.Broken; sum > memory {

@@ -1,0 +1,68 @@
+package plumtree
+
+import (
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+)
+
+// A feeder has promised us its source. It keeps that promise by bringing news, and breaks it
+// if we have to get the news from another. An honest one may only be waiting for its own
+// parent, so it is forgiven when its copy comes. This file writes that into the book of
+// standing, and reads from it whom to rely on and how long to wait.
+
+// doubtful is the score below which we count on no promise of a neighbour. It is still
+// asked, which costs at worst a copy, and so can earn its place back.
+const doubtful = -0.2
+
+func (t *tables) score(l *link) float64 { return t.cfg.Standing.Of(t.now, l.peer).Score() }
+
+func (t *tables) doubts(l *link) bool { return t.score(l) < doubtful }
+
+// credit notes that l has brought news of s, before s moves on.
+func (u *upstream) credit(s *source, l *link) {
+	var took time.Duration
+	if s.waitingSince != never {
+		took = u.now - max(s.waitingSince, s.askedAt)
+		u.usualDelay += (took - u.usualDelay) / time.Duration(min(u.delays+1, 8))
+		u.delays++
+	}
+	u.cfg.Standing.Kept(u.now, l.peer, took)
+	if s.waitingSince == never || s.parent == l {
+		return
+	}
+	for other := range u.links.of(s) {
+		if other != l && s.edge(other).supply == eager && u.now-s.waitingSince > other.rtt {
+			u.blame(s, other)
+		}
+	}
+}
+
+// blame counts one broken promise for each Graft, however many batches it spans.
+func (u *upstream) blame(s *source, l *link) {
+	if e := s.edge(l); !e.blamed {
+		e.blamed = true
+		u.cfg.Standing.Broken(u.now, l.peer)
+	}
+}
+
+// judgeCopy takes a batch that we had already.
+func (u *upstream) judgeCopy(s *source, l *link, b *batch.Batch) {
+	e := s.edge(l)
+	if en := s.log.After(b.First - 1); b.Lacks(u.cfg.MaxMessageSize) {
+		if en != nil && en.Batch.First == b.First && en.Batch.Stubs < b.Stubs {
+			u.blame(s, l)
+		}
+	} else if e.blamed {
+		e.blamed = false
+		u.cfg.Standing.Late(u.now, l.peer)
+	}
+}
+
+// promiseTime is how long l may take over a batch that it has scouted.
+func (u *upstream) promiseTime(l *link) time.Duration {
+	if u.delays == 0 {
+		return busyGraftWait
+	}
+	return min(2*max(u.cfg.Standing.Of(u.now, l.peer).Delay, u.usualDelay)+l.rtt, busyGraftWait)
+}
