@@ -11,8 +11,8 @@ const (
 	// A link starts with firstPulls under way. It gets more for as long as that makes none
 	// wait in a queue, so a fast neighbour supplies more and a short message is not held up.
 	firstPulls, maxPulls = 2, 128
-	// queueSlack is the wait that is put down to a piece's own transfer, and to scheduling.
-	queueSlack = 10 * time.Millisecond
+	// jitter is the wait that is put down to scheduling.
+	jitter = 5 * time.Millisecond
 	// pullStep is the time between two looks at the pulls under way.
 	pullStep = 25 * time.Millisecond
 )
@@ -23,6 +23,7 @@ type pull struct {
 	wire.Pull
 	assembly *Assembly
 	at       instant
+	among    int  // how many were under way on its link, itself included
 	overdue  bool // others may be asked for it
 }
 
@@ -34,6 +35,8 @@ type puller struct {
 	extra     int           // its window, beyond firstPulls
 	quickest  time.Duration // of its answers; 0 before the first
 }
+
+func (p *puller) window() int { return firstPulls + p.extra }
 
 // pulling is what all links have in common.
 type pulling struct {
@@ -53,7 +56,7 @@ func (u *upstream) pull(l *link) {
 	for len(l.offers) > 0 && l.offers[0].over() {
 		l.offers = dropFirst(l.offers)
 	}
-	full := func() bool { return len(l.pulls) >= firstPulls+l.extra }
+	full := func() bool { return len(l.pulls) >= l.window() }
 	for _, a := range l.offers {
 		if full() {
 			return
@@ -69,7 +72,7 @@ func (u *upstream) pull(l *link) {
 			}
 			m := wire.Pull{Source: a.outline.Source, Seq: a.outline.First, Index: i}
 			a.asked[i]++
-			l.pulls = append(l.pulls, &pull{Pull: m, assembly: a, at: u.now})
+			l.pulls = append(l.pulls, &pull{Pull: m, assembly: a, at: u.now, among: len(l.pulls) + 1})
 			u.pulling.lookAt = min(u.pulling.lookAt, u.now+pullStep)
 			u.env.Send(l.peer, m)
 		}
@@ -106,7 +109,7 @@ func (u *upstream) onPiece(l *link, m wire.Piece) {
 	if k < 0 {
 		return
 	}
-	p, a, wasFull := l.pulls[k], l.pulls[k].assembly, len(l.pulls) >= firstPulls+l.extra
+	p, a := l.pulls[k], l.pulls[k].assembly
 	l.pulls = slices.Delete(l.pulls, k, k+1)
 	if !a.outline.Manifest.Matches(m.Index, m.Digest, len(m.Bytes)) {
 		// That is no violation: its publisher may have signed two manifests.
@@ -119,7 +122,7 @@ func (u *upstream) onPiece(l *link, m wire.Piece) {
 		u.pull(l)
 		return
 	}
-	u.notePace(l, u.now-p.at, wasFull)
+	u.notePace(l, p)
 	if l.dataAt = u.now; !a.over() && a.pieces[m.Index] == nil {
 		u.cfg.Standing.Kept(u.now, l.peer, 0)
 		u.addPiece(a, l, m.Index, m.Bytes)
@@ -127,17 +130,19 @@ func (u *upstream) onPiece(l *link, m wire.Piece) {
 	u.pull(l)
 }
 
-// notePace sizes l's window by how long a piece took.
-func (u *upstream) notePace(l *link, took time.Duration, wasFull bool) {
+// notePace sizes l's window by how long a pull took. Of the pieces that were under way with it,
+// the share quickest/took filled the path, and the rest stood in a queue.
+func (u *upstream) notePace(l *link, p *pull) {
+	took := max(u.now-p.at, 1)
 	if l.quickest == 0 || took < l.quickest {
-		l.quickest = max(took, 1)
+		l.quickest = took
 	}
-	switch queued := took - min(l.quickest, 2*l.rtt+queueSlack); {
-	case queued > l.rtt/2+2*queueSlack:
-		l.extra = max(l.extra-1, 1-firstPulls)
-	case queued < l.rtt/4+queueSlack && wasFull:
-		l.extra = min(l.extra+1, maxPulls-firstPulls)
+	flying := float64(p.among) * float64(max(min(l.quickest, 2*l.rtt+jitter), jitter)) / float64(took)
+	window := int(flying + 1.5)
+	if float64(p.among)-flying < 0.5 {
+		window = max(l.window(), p.among+p.among/2+1)
 	}
+	l.extra = min(window, maxPulls) - firstPulls
 	all := &u.pulling
 	if all.pieceAt = u.now; all.typical == 0 {
 		all.typical = took
@@ -153,13 +158,15 @@ func (u *upstream) tickPulls() {
 		return
 	}
 	all.lookAt = never
-	receiving := false
+	sharing := 0 // the links whose pieces are arriving
 	for l := range u.links.all {
-		receiving = receiving || len(l.pulls) > 0 && u.env.Receiving(l.peer)
+		if len(l.pulls) > 0 && u.env.Receiving(l.peer) {
+			sharing++
+		}
 	}
-	patience := max(2*all.typical, minGraftWait)
+	patience := max(2*all.typical, minGraftWait) * time.Duration(max(sharing, 1))
 	if all.typical == 0 {
-		if patience = busyGraftWait; receiving {
+		if patience = busyGraftWait; sharing > 0 {
 			patience = u.cfg.Timeout
 		}
 	}
