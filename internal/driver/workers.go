@@ -38,7 +38,7 @@ func (t *Topic) sign() {
 		t.Exit()
 		b, err := d.Build()
 		if err == nil {
-			err = t.Signer.SignBatch(t.cfg.Name, b)
+			err = t.Signer.SignBatch(t.names.Signed(), b)
 		}
 		if err != nil {
 			fault.Log.Errorf("leaving topic %q: cannot sign: %v", t.cfg.Name, err)

@@ -90,7 +90,7 @@ func (s *source) knowsOutline(b *batch.Batch) bool {
 
 func (u *upstream) onOutline(l *link, m wire.Outline) {
 	b := m.Batch
-	s := u.witness(&b.Header)
+	s := u.witness(l, &b.Header)
 	if s == u.sources.own {
 		return
 	}

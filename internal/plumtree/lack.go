@@ -46,7 +46,7 @@ func (u *upstream) onLack(l *link, m wire.Lack) {
 	if m.Header.Direct {
 		return
 	}
-	s := u.witness(m.Header)
+	s := u.witness(l, m.Header)
 	if s == u.sources.own {
 		return
 	}

@@ -31,7 +31,7 @@ func (u *upstream) onScout(l *link, m wire.Scout) {
 	if h.Direct {
 		return
 	}
-	s := u.witness(h)
+	s := u.witness(l, h)
 	if s == u.sources.own {
 		return
 	}

@@ -1,7 +1,6 @@
 package plumtree
 
 import (
-	"container/list"
 	"slices"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
@@ -49,11 +48,9 @@ type source struct {
 	custody
 	orphans *orphans // while children that lost their link may lack a parent
 
-	sponsor  *link         // that it is charged to, while unverified
-	recency  *list.Element // in sources.byActivity, once verified
-	activeAt instant       // no earlier than topAt and deliveredAt
-	busy     busyness
-	listed   listing
+	tracking
+	busy   busyness
+	listed listing
 
 	misplaced  bool // a neighbour has put our share long before our join, so we know only that it begins somewhere since
 	refused    bool // a neighbour has shown since received last moved that it cannot supply what comes next

@@ -33,6 +33,13 @@ type sources struct {
 	horizon instant
 }
 
+// tracking is the table's part of a source.
+type tracking struct {
+	sponsor  *link         // that it is charged to, while unverified
+	recency  *list.Element // in sources.byActivity, once verified
+	activeAt instant       // no earlier than topAt and deliveredAt
+}
+
 // wantedSince is the time since which a message that is new to us is for our readers.
 func (t *sources) wantedSince() instant { return max(t.since, t.bookmarks.lostThrough) }
 
@@ -74,6 +81,15 @@ func (s *source) chargeTo(l *link) {
 	if s.sponsor = l; l != nil {
 		l.unverified++
 	}
+}
+
+// witness notes a verified header, and returns its source.
+func (u *upstream) witness(_ *link, h *batch.Header) *source {
+	s := u.sources.verified(h, u.now)
+	if u.sources.byActivity.Len() > MaxSources {
+		u.forget(u.sources.longestIdle())
+	}
+	return s
 }
 
 // verified notes a header whose signature holds, and returns its source.

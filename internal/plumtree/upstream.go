@@ -130,15 +130,6 @@ func (u *upstream) prune(s *source, l *link) {
 	}
 }
 
-// witness notes a verified header, and returns its source.
-func (u *upstream) witness(h *batch.Header) *source {
-	s := u.sources.verified(h, u.now)
-	if u.sources.byActivity.Len() > MaxSources {
-		u.forget(u.sources.longestIdle())
-	}
-	return s
-}
-
 func (u *upstream) onData(l *link, m wire.Data) {
 	b := m.Batch
 	payloads := uint64(b.Count) - uint64(b.Stubs)
@@ -148,7 +139,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 		u.onDirect(l, b)
 		return
 	}
-	s := u.witness(&b.Header)
+	s := u.witness(l, &b.Header)
 	if s == u.sources.own {
 		u.counters.Duplicates += payloads
 		return

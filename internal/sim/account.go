@@ -62,6 +62,8 @@ func (a *account) settled(publisher *node, messages []*message, outcome topic.Ou
 	if m.outcome = outcome; outcome == topic.Confirmed && len(m.holders) < publisher.confirmations {
 		a.w.violated("%s has a confirmation for a message that only %v got", publisher, m.holders)
 	}
+	// A hostile member confirms what it will never hand on.
+	m.doomed = m.doomed || slices.ContainsFunc(m.holders, func(n *node) bool { return !n.honest() })
 }
 
 // lostWith notes that a node goes without handing anything on.
@@ -77,7 +79,7 @@ func (a *account) lostWith(n *node) {
 func (a *account) left(n *node) {
 	inReach := func(p peer.ID) bool {
 		other, e := a.w.current[p], n.endTo(p)
-		return other.state == running && !other.writer && !other.topic.Leaving() && e != nil && !e.broken && !muted(n, other)
+		return other.state == running && other.honest() && !other.writer && !other.topic.Leaving() && e != nil && !e.broken && !muted(n, other)
 	}
 	if (a.split || a.w.now < a.cutOffUntil) && !slices.ContainsFunc(n.neighbors, inReach) {
 		a.lostWith(n)

@@ -88,14 +88,18 @@ func (n *node) streamTo(p peer.ID) *end {
 	e := &end{node: n, latency: latency, openAt: n.w.now + 2*dialTrips*latency}
 	e.far = &end{node: to, far: e, latency: latency, openAt: e.openAt}
 	e.attach()
-	n.w.traffic.dials++
+	if n.honest() {
+		n.w.traffic.dials++
+	}
 	return e
 }
 
 // send puts a frame on its way. Data waits its turn on the sender's uplink and the receiver's downlink.
 func (e *end) send(m wire.Message) {
 	n, w, size := e.node, e.node.w, frameSize(m)
-	w.traffic.bytes += int64(size)
+	if n.honest() {
+		w.traffic.bytes += int64(size)
+	}
 	n.uplinkFree = max(n.uplinkFree, w.now) + transfer(size, cmp.Or(n.bandwidth, w.cfg.Bandwidth))
 	at := max(max(w.now, e.openAt)+e.latency, e.controlAt)
 	_, goodbye := m.(wire.Goodbye)
@@ -167,9 +171,10 @@ func (e *end) arrive(m wire.Message) {
 		}
 	})
 	if d, ok := m.(wire.Data); ok {
-		n.w.account.arrived(n, from.node, d)
-		n.w.tally.copies += float64(int(d.Batch.Count) - d.Batch.Stubs)
-	} else if p, ok := m.(wire.Piece); ok {
+		if n.w.account.arrived(n, from.node, d); n.honest() {
+			n.w.tally.copies += float64(int(d.Batch.Count) - d.Batch.Stubs)
+		}
+	} else if p, ok := m.(wire.Piece); ok && n.honest() {
 		n.w.tally.copies += float64(len(p.Bytes)) / float64(len(n.w.publisherOf(p.Source).outbox.messages[p.Seq-1].payload))
 	}
 	if isBulk(m) {

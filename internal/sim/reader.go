@@ -133,7 +133,7 @@ func (r *reader) hearGap(e topic.Event) {
 		publisher.outbox.messages[min(int(c.next)-1, len(publisher.outbox.messages))-1].born > r.joined {
 		w.violated("%s is told in a healthy topic that %d messages of %s have expired", r.node, e.Count, publisher)
 	}
-	if r.isFirst() && e.Kind != topic.GapRejected {
+	if r.isFirst() && r.node.honest() && e.Kind != topic.GapRejected {
 		w.tally.gaps += int(e.Count)
 	}
 }
@@ -178,5 +178,7 @@ func (r *reader) hearNeighbor(e topic.Event) {
 	default:
 		n.neighbors = slices.Delete(n.neighbors, i, i+1)
 	}
-	n.w.traffic.changes++
+	if n.honest() {
+		n.w.traffic.changes++
+	}
 }

@@ -22,7 +22,7 @@ var (
 	errWriter     = errors.New("it only publishes")
 
 	refusals = [...]error{
-		wire.Left:    errors.New("it is not in the topic"),
+		wire.Left:    errors.New("it is not in the topic, or does not have the same WithSecret"),
 		wire.Evicted: errors.New("it has given our place to another peer"),
 		wire.Refused: errors.New("it refuses us: it is full, or is an older version that does not admit us"),
 		wire.Full:    errors.New("it has no room for another client (see WithMaxClients), or for another member on our address"),
