@@ -52,6 +52,9 @@ type Gateway struct {
 // publishes or reads should join again for a handle of its own. After an error,
 // the handles are still the caller's to leave.
 //
+// Pubsub has no secrets. A gateway for a topic joined with [gossip.WithSecret] lets
+// every pubsub peer read it, publish to it and learn its name.
+//
 // A host has room for one floodsub handler. NewGateway fails if it already runs
 // another gateway, or go-libp2p-pubsub.
 func NewGateway(topics []*Topic, opts ...Option) (*Gateway, error) {

@@ -35,7 +35,8 @@ type Topic struct {
 // Join joins the bridged form of a pubsub topic, which is the gossip topic
 // "/pubsub/" + topic. A name is 1 to 247 bytes of UTF-8. The node must be mounted
 // on h, whose key signs what we publish. A validator among the options is given
-// envelopes: see [Unwrap].
+// envelopes: see [Unwrap]. With [gossip.WithSecret] the topic is private until a
+// member runs a [Gateway] for it, but each envelope holds its name.
 func Join(h host.Host, n *gossip.Node, topic string, opts ...gossip.TopicOption) (*Topic, error) {
 	switch {
 	case h == nil || n == nil:

@@ -43,6 +43,7 @@ type bridgeCommand struct {
 	nodeFlags
 	pubsubPeers []string
 	pace        time.Duration
+	expose      bool
 }
 
 func newBridgeCommand(force context.Context) *cobra.Command {
@@ -64,6 +65,7 @@ Members of the swarm take part with --bridged. A topic may have several gateways
 	cmd.Flags().StringArrayVar(&c.pubsubPeers, "pubsub-peer", nil, "connect to the pubsub node at `MULTIADDR` (repeatable, or comma-separated)")
 	cmd.Flags().DurationVar(&c.pace, "pace", bridge.DefaultPace, "leave `DURATION` between one author's messages to pubsub")
 	c.register(cmd)
+	cmd.Flags().BoolVar(&c.expose, "expose", false, "with --secret, agree that pubsub peers, who need no secret, read and write the topic")
 	return cmd
 }
 
@@ -72,8 +74,14 @@ func (c *bridgeCommand) run(force context.Context, cmd *cobra.Command, name stri
 	if err != nil {
 		return err
 	}
-	if c.pace < 0 || c.pace > time.Second {
+	switch private := c.secretFile != ""; {
+	case c.pace < 0 || c.pace > time.Second:
 		return usagef("--pace %v is not between 0s and 1s", c.pace)
+	case private && !c.expose:
+		return usagef("pubsub has no secrets, so any peer that reaches this gateway or its pubsub network " +
+			"could read the private topic, publish to it and learn its name: add --expose if you want that")
+	case c.expose && !private:
+		return usagef("--expose is for a private topic, and there is no --secret")
 	}
 	s, err := startSession(cmd, &c.nodeFlags, name)
 	if err != nil {

@@ -15,6 +15,7 @@ func subcommands(force context.Context) []*cobra.Command {
 		newPubCommand(force),
 		newChatCommand(force),
 		newBridgeCommand(force),
+		newSecretCommand(),
 		newSimCommand(),
 	}
 }

@@ -21,6 +21,7 @@ var defaultListenAddrs = []ma.Multiaddr{
 type nodeFlags struct {
 	peers, listen    []string
 	keyFile, metrics string
+	secretFile       string
 	bridged          bool
 }
 
@@ -30,6 +31,7 @@ func (f *nodeFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.peers, "peer", nil, "join through the member at `MULTIADDR` (repeatable, or comma-separated)")
 	flags.StringArrayVar(&f.listen, "listen", nil, "listen on `MULTIADDR` (likewise; default: 127.0.0.1, TCP and QUIC)")
 	flags.StringVar(&f.keyFile, "key", "", "keep the private key in `FILE`, creating it if absent (default: a new key)")
+	flags.StringVar(&f.secretFile, "secret", "", "make the topic private, with the secret in `FILE` (see 'gossip secret')")
 	flags.StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at `ADDR`, such as 127.0.0.1:9090")
 }
 
@@ -58,6 +60,8 @@ func (f *nodeFlags) topicArgs(more bool) cobra.PositionalArgs {
 			return fmt.Errorf("unexpected argument %q after the topic", args[1])
 		case f.keyFile == "" && cmd.Flags().Changed("key"): // as from an unset variable
 			return errors.New("--key has no file name")
+		case f.secretFile == "" && cmd.Flags().Changed("secret"): // which must not make the topic public
+			return errors.New("--secret has no file name")
 		}
 		return nil
 	}

@@ -51,13 +51,18 @@ func writeKey(path string, key crypto.PrivKey) error {
 	if err != nil {
 		return err
 	}
+	return createPrivate(path, encoded)
+}
+
+// createPrivate writes a file that only its owner can read. It fails if there is one.
+func createPrivate(path string, content []byte) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(encoded)
+	_, err = f.Write(content)
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		// Half a key would be refused on every later start.
+		// Half a key would be refused on every later start, and half a secret might not be.
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil

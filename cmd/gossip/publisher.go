@@ -99,6 +99,9 @@ func (p *publisher) awaitNeighbors(ctx context.Context) error {
 	if found := len(p.topic.Neighbors()); found > 0 {
 		return fmt.Errorf("only %s in topic %q within %v, and --confirm is %d", plural(found, "neighbor"), p.name, p.wait, p.confirm)
 	}
+	if p.private {
+		return fmt.Errorf("no neighbor in topic %q with the same --secret within %v", p.name, p.wait)
+	}
 	return fmt.Errorf("no neighbor in topic %q within %v", p.name, p.wait)
 }
 

@@ -31,7 +31,7 @@ func (s *session) checkMember(p peer.AddrInfo) {
 	ctx, cancel := context.WithTimeout(s.ctx, joinTimeout)
 	defer cancel()
 	if err := s.topic.WaitNeighbors(ctx, 1); errors.Is(err, context.DeadlineExceeded) {
-		s.console.printf("reached %s, but it is not in topic %q, or has no room yet: check the name, and --bridged on both sides", p.ID, s.name)
+		s.console.printf("reached %s, but it is not in topic %q, or has no room yet: check the name, and that --secret and --bridged are the same on both sides", p.ID, s.name)
 	}
 }
 

@@ -41,6 +41,7 @@ type session struct {
 	node      *gossip.Node
 	registry  *prometheus.Registry
 	name      string
+	private   bool
 	topic     topic
 	bridged   *bridge.Topic // the same as topic, if it is bridged
 	subscribe func() (subscription, error)
@@ -70,6 +71,13 @@ func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
 	addrs, err := parseListen(flags.listen)
 	if err != nil {
 		return err
+	}
+	if s.private = flags.secretFile != ""; s.private {
+		secret, err := readSecret(flags.secretFile)
+		if err != nil {
+			return fmt.Errorf("--secret: %w", err)
+		}
+		opts = append(opts, gossip.WithSecret(secret))
 	}
 	key, err := loadKey(flags.keyFile)
 	if err != nil {
