@@ -277,6 +277,8 @@ func (p *peerState) Refuse(topic string, link wire.LinkID, reason wire.Reason) {
 
 func (p *peerState) Scrub(t *driver.Topic) { p.update(func() { p.queue.Scrub(p.route(t).name) }) }
 
+func (p *peerState) Checked(signer peer.ID, news bool) { p.node.gate.Checked(p.id, signer, news) }
+
 func (p *peerState) Moving() bool {
 	s := p.currentStream()
 	return s != nil && s.Watchdog.Moving()

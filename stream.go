@@ -199,7 +199,7 @@ func (s *stream) greet(ctx context.Context, ours *wire.Hello) (err error) {
 			return err
 		}
 	}
-	_, m, err := s.In.Next(wire.MaxHelloSize)
+	_, m, err := s.next(wire.MaxHelloSize)
 	if err != nil {
 		return err
 	}
@@ -274,10 +274,21 @@ func (s *stream) reset(cause error) {
 	})
 }
 
+// next reads a message, once the peer's budget of fruitless signature checks allows it.
+func (s *stream) next(limit int) (topic string, m wire.Message, err error) {
+	if pause := s.node.gate.Pause(s.raw.Conn().RemotePeer()); pause > 0 {
+		select {
+		case <-time.After(pause):
+		case <-s.ended:
+		}
+	}
+	return s.In.Next(limit)
+}
+
 // read handles messages up to the peer's Ack. It alone writes s.got, and so may read it unlocked.
 func (s *stream) read() error {
 	for limit := wire.MaxFrameSize(s.node.cfg.maxMessageSize); ; {
-		topic, m, err := s.In.Next(limit)
+		topic, m, err := s.next(limit)
 		if err != nil {
 			return err
 		}
