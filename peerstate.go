@@ -267,7 +267,12 @@ func (p *peerState) Send(t *driver.Topic, m wire.Message) {
 }
 
 func (p *peerState) Offer(t *driver.Topic, d wire.Data) (taken bool) {
-	p.update(func() { taken = p.queue.Offer(p.route(t), d) })
+	p.update(func() {
+		if d.Batch.Manifest != nil && p.remote != nil && p.remote.Features&wire.Pieces != 0 {
+			d.Batch = d.Batch.Outline() // The queue must not count a payload that is to be pulled.
+		}
+		taken = p.queue.Offer(p.route(t), d)
+	})
 	return taken
 }
 
