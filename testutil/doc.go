@@ -21,6 +21,7 @@
 //
 // On Simnet, options make hosts as they are on the internet: [WithSafeguards],
 // [WithPublicAddrs], [WithFirewall], [WithNAT], [WithSharedIP] and [WithBandwidth].
+// [WithLatency] and [WithRegions] set them apart.
 //
 // [CheckClean] asserts that a node left nothing behind on its host.
 package testutil

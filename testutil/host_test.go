@@ -163,6 +163,10 @@ func TestMisuseNamesItsCause(t *testing.T) {
 		"needs Simnet":         func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP, latency) },
 		"not a range":          func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet, testutil.WithLatency(2, 1)) },
 		"is for a network":     func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet).AddHost(latency) },
+		"WithRegions is for a": func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet).AddHost(testutil.WithRegions(nil)) },
+		"not a square table": func(t testutil.TB) {
+			testutil.NewNetwork(t, testutil.Simnet, testutil.WithRegions([][]time.Duration{{0, 1}}))
+		},
 		"key of type 99":       func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP).AddHost(testutil.WithKeyType(99)) },
 		"WithNAT needs Simnet": func(t testutil.TB) { testutil.NewNetwork(t, testutil.TCP).AddHost(testutil.WithNAT()) },
 		"cannot be negative":   func(t testutil.TB) { testutil.NewNetwork(t, testutil.Simnet, testutil.WithBandwidth(-1)) },

@@ -248,3 +248,15 @@ func TestEachSimnetLinkHasItsOwnLatencyInRange(t *testing.T) {
 		}
 	}, testutil.Simnet)
 }
+
+func TestRegionsAddTheirDistanceToEachLink(t *testing.T) {
+	const ms = time.Millisecond
+	onSimnet(t, func(t *testing.T, n *testutil.Network) {
+		hub := echoing(n.AddHost())
+		for i, want := range []time.Duration{45 * ms, 105 * ms, 6 * ms, 45 * ms} {
+			if got := openEcho(t, n.AddHost(), hub).roundTrip("x") / 2; got < want || got > want+ms {
+				t.Errorf("host %d is %v from the first, want %v", i+2, got, want)
+			}
+		}
+	}, testutil.WithLatency(5*ms, 5*ms), testutil.WithRegions([][]time.Duration{{ms, 40 * ms, 100 * ms}, {40 * ms, 0, 0}, {100 * ms, 0, 0}}))
+}

@@ -84,7 +84,7 @@ func NewNetwork(t TB, transport Transport, opts ...Option) *Network {
 		if raceDetector {
 			t.Cleanup(oneThread.hold())
 		}
-		n.sim = startSimulation(cfg.latency)
+		n.sim = startSimulation(cfg)
 	}
 	t.Cleanup(n.close)
 	return n
@@ -95,6 +95,9 @@ func (n *Network) AddHost(opts ...Option) *Host {
 	n.t.Helper()
 	if newConfig(opts).latency != nil {
 		n.t.Fatalf("testutil: WithLatency is for a network, not for one host")
+	}
+	if newConfig(opts).regions != nil {
+		n.t.Fatalf("testutil: WithRegions is for a network, not for one host")
 	}
 	cfg := newConfig(slices.Concat(n.defaults, opts))
 	cfg.check(n.t, n.transport)

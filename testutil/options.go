@@ -1,6 +1,7 @@
 package testutil
 
 import (
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
@@ -15,6 +16,7 @@ type Option func(*config)
 
 type config struct {
 	latency *latencyRange
+	regions *regions
 	key     crypto.PrivKey
 	keyType int
 	host    []libp2p.Option
@@ -52,6 +54,17 @@ func newConfig(opts []Option) config {
 // this range, the same in every run. The default is 10 ms for all.
 func WithLatency(least, most time.Duration) Option {
 	return func(c *config) { c.latency = &latencyRange{least, most} }
+}
+
+// WithRegions deals the IP addresses of a [Simnet] network out to len(distances) regions, in
+// turn as hosts are added. A packet from region i to region j takes distances[i][j] on
+// top of its link's delay from [WithLatency].
+func WithRegions(distances [][]time.Duration) Option {
+	table := make(regions, len(distances))
+	for i, row := range distances {
+		table[i] = slices.Clone(row)
+	}
+	return onSimnet("WithRegions", func(c *config) { c.regions = &table })
 }
 
 // WithSafeguards gives a [Simnet] host libp2p's default resource manager, with its
@@ -111,6 +124,8 @@ func (c config) check(t TB, transport Transport) {
 	switch {
 	case c.simnetOnly != "" && transport != Simnet:
 		t.Fatalf("testutil: %s needs Simnet, not %s", c.simnetOnly, transport)
+	case c.regions != nil && !c.regions.valid():
+		t.Fatalf("testutil: WithRegions(%v) is not a square table of delays", *c.regions)
 	case c.bandwidth < 0:
 		t.Fatalf("testutil: WithBandwidth(%d): the rate cannot be negative", c.bandwidth)
 	}

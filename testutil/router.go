@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 // simnet's own keeps two for every host that ever ran, which a leak test would count.
 type router struct {
 	latency       latencyRange
+	regions       regions
 	wake, stopped chan struct{}
 	running       sync.WaitGroup
 
@@ -37,15 +39,29 @@ type flight struct {
 
 type latencyRange struct{ least, most time.Duration }
 
+func number(ip netip.Addr) uint64 {
+	bytes := ip.As16()
+	return uint64(binary.BigEndian.Uint32(bytes[12:]))
+}
+
 // between draws from the range with the link as the seed.
 func (r latencyRange) between(a, b netip.Addr) time.Duration {
-	number := func(ip netip.Addr) uint64 {
-		bytes := ip.As16()
-		return uint64(binary.BigEndian.Uint32(bytes[12:]))
-	}
 	from, to := number(a), number(b)
 	draw := rand.NewPCG(min(from, to), max(from, to)).Uint64()
 	return r.least + time.Duration(draw%uint64(r.most-r.least+1))
+}
+
+// regions has the delay from each region to each.
+type regions [][]time.Duration
+
+func (r regions) valid() bool {
+	return len(r) > 0 && !slices.ContainsFunc(r, func(row []time.Duration) bool { return len(row) != len(r) || slices.Min(row) < 0 })
+}
+
+func (r regions) between(a, b netip.Addr) time.Duration {
+	// The last three bytes count the network's addresses, from 1.
+	of := func(ip netip.Addr) uint64 { return (number(ip) - 1) % (1 << 24) % uint64(len(r)) }
+	return r[of(a)][of(b)]
 }
 
 // A line is one direction of a host's bandwidth. The router's lock guards it.
@@ -65,9 +81,9 @@ func (l *line) carry(size int, now time.Time) (time.Time, bool) {
 	return l.free, true
 }
 
-func startRouter(latency latencyRange) *router {
+func startRouter(latency latencyRange, distances regions) *router {
 	r := &router{
-		latency: latency, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+		latency: latency, regions: distances, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 		sockets: make(map[netip.AddrPort]*simConn),
 	}
 	r.running.Go(r.run)
@@ -105,7 +121,7 @@ func (r *router) send(from *simConn, p *simnet.Packet) {
 	}
 	r.sent++
 	f := &flight{packet: p, from: from.address, to: to, size: label.size, order: r.sent}
-	f.due = left.Add(r.latency.between(f.from.Addr(), to.Addr()))
+	f.due = left.Add(r.latency.between(f.from.Addr(), to.Addr()) + r.regions.between(f.from.Addr(), to.Addr()))
 	if heap.Push(&r.flights, f); r.flights[0] == f {
 		select {
 		case r.wake <- struct{}{}:

@@ -1,6 +1,7 @@
 package testutil
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -30,11 +31,10 @@ type simulation struct {
 	shared map[string]netip.Addr
 }
 
-func startSimulation(latency *latencyRange) *simulation {
-	if latency == nil {
-		latency = &latencyRange{defaultLatency, defaultLatency}
-	}
-	return &simulation{router: startRouter(*latency), shared: make(map[string]netip.Addr)}
+func startSimulation(cfg config) *simulation {
+	latency := cmp.Or(cfg.latency, &latencyRange{defaultLatency, defaultLatency})
+	distances := cmp.Or(cfg.regions, &regions{{0}})
+	return &simulation{router: startRouter(*latency, *distances), shared: make(map[string]netip.Addr)}
 }
 
 // ipFor returns the address that other hosts see a new host's packets come from.
