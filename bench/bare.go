@@ -21,13 +21,17 @@ const (
 
 // bare is the ceiling: length-prefixed payloads on one buffered stream between
 // two hosts, with no signature, history or confirmation.
-var bare = system{name: "bare stream", kind: kindBare, join: joinBare}
+var bare = system{name: "bare stream", kind: kindBare, mount: mountBare}
 
 type bareMember struct {
 	stream  network.Stream
 	out     *bufio.Writer
 	in      *bufio.Reader
 	payload []byte // reused, so that the ceiling pays for no allocation
+}
+
+func mountBare(t *testing.T, hosts []*testutil.Host, _ application) joiner {
+	return func(string) []member { return joinBare(t, hosts) }
 }
 
 func joinBare(t *testing.T, hosts []*testutil.Host) []member {

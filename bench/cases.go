@@ -22,14 +22,17 @@ type benchCase struct {
 	trial   trial
 	rows    []row
 
-	countsLoss bool // losing is what it measures, so a loss voids nothing
+	countsLoss bool // losses are among its figures, so a loss voids nothing
 }
 
 // A scale holds every size that -short reduces.
 type scale struct {
 	span                      time.Duration
 	swarm, simHosts, messages int
-	simMessages               int
+	simMessages, midHosts     int
+	large, largeMessages      int // the size, and how many
+	huge, slowMessages        int
+	settle, idle, siege       time.Duration // all virtual
 	idleTopics, small         int
 	longRun, oneShotBlock     int
 }
@@ -38,10 +41,14 @@ var (
 	fullScale = scale{
 		span: time.Second, swarm: 20, messages: 200, simHosts: 100, simMessages: 50,
 		idleTopics: 100, small: 100, longRun: 10_000_000, oneShotBlock: 1000,
+		midHosts: 60, large: 512 * kib, largeMessages: 5, huge: 16 * kib * kib, slowMessages: 30,
+		settle: 2 * time.Minute, idle: 5 * time.Minute, siege: 200 * time.Second,
 	}
 	shortScale = scale{
 		span: 20 * time.Millisecond, swarm: 4, messages: 20, simHosts: 12, simMessages: 10,
 		idleTopics: 5, small: 2, longRun: 10_000, oneShotBlock: 2,
+		midHosts: 10, large: 160 * kib, largeMessages: 1, huge: 512 * kib, slowMessages: 2,
+		settle: 10 * time.Second, idle: time.Minute, siege: 4 * time.Second,
 	}
 )
 
@@ -50,6 +57,8 @@ func allCases(sc scale) []benchCase {
 	cases = append(cases, everydayCases(sc)...)
 	cases = append(cases, pairCases(sc)...)
 	cases = append(cases, simCases(sc)...)
+	cases = append(cases, transferCases(sc)...)
+	cases = append(cases, hostileCases(sc)...)
 	cases = append(cases, footprintCases(sc)...)
 	return append(cases, oneShotCase(sc))
 }
@@ -108,7 +117,7 @@ func pairCases(sc scale) []benchCase {
 	for _, tr := range loopbackTransports {
 		latencies = append(latencies, benchCase{
 			name:    caseName("latency", "idle", tr),
-			systems: []system{ours, gossipsubDefaults, bare},
+			systems: []system{ours, gossipsubRaised, bare},
 			trial:   pairLoad{tr, sc.messages}.latency,
 			rows:    []row{{latency, "2 idle hosts, " + label(tr) + ", p50", metricP50, duration}},
 		})
@@ -133,32 +142,80 @@ func caseName(group, load string, tr testutil.Transport) string {
 	return group + "/" + load + "/" + string(tr)
 }
 
+var simSystems = []system{ours, gossipsubRaised}
+
+func latencyRows(title string) []row {
+	return []row{{latency, title + ", p50", metricP50, duration}, {latency, title + ", p99", metricP99, duration}}
+}
+
 func simCases(sc scale) []benchCase {
-	systems := []system{ours, gossipsubDefaults}
-	network := fmt.Sprintf("%d simulated hosts, ", sc.simHosts)
-	steady := func(name, title string, anyPublisher bool) benchCase {
-		title = network + title
+	steady := func(name, title string, l steadyLoad) benchCase {
+		title = fmt.Sprintf("%d simulated hosts, %s", l.hosts, title)
 		return benchCase{
-			name:    name,
-			systems: systems,
-			trial:   simLoad{sc.simHosts, sc.simMessages, anyPublisher}.steady,
+			name: "simnet/" + name, systems: simSystems, trial: l.measure,
+			rows: append(latencyRows(title), row{bandwidth, title + ": stream bytes per payload byte", metricStreamBytes, decimal}),
+		}
+	}
+	one := steadyLoad{hosts: sc.simHosts, settle: sc.settle, size: kib, warm: 5, messages: sc.simMessages, interval: 100 * time.Millisecond, publishers: theSame}
+	random := one
+	random.publishers = atRandom
+	distant := random
+	distant.regions = true
+	large := steadyLoad{hosts: sc.midHosts, settle: sc.settle, size: sc.large, warm: 1, messages: sc.largeMessages, interval: 12 * time.Second, publishers: inTurn}
+	return []benchCase{
+		steady("one", "one publisher", one),
+		steady("random", "random publishers", random),
+		steady("regions", "five regions, random publishers", distant),
+		steady("large", binarySize(float64(sc.large))+", publishers in turn", large),
+		{
+			name: "simnet/idle", systems: simSystems, trial: idleLoad{sc.simHosts, sc.idle}.measure,
+			rows: []row{{bandwidth, fmt.Sprintf("%d simulated hosts, idle: UDP per node per minute", sc.simHosts), metricIdleBytes, kilobytes}},
+		},
+	}
+}
+
+func transferCases(sc scale) []benchCase {
+	slow := func(name, neighbours string, l slowLoad) benchCase {
+		title := fmt.Sprintf("1 Mbit/s, %s, %s", neighbours, binarySize(float64(l.size)))
+		return benchCase{
+			name: "simnet/" + name, systems: simSystems, trial: l.measure, countsLoss: true,
+			rows: append(latencyRows(title), row{bandwidth, title + ": copies received", metricCopies, decimal}, row{losses, title, metricLost, count}),
+		}
+	}
+	huge := binarySize(float64(sc.huge))
+	beside := benchCase{name: "simnet/beside", systems: simSystems, trial: besideLoad{sc.huge}.measure}
+	for _, topic := range []string{sameTopic, otherTopic} {
+		for _, m := range []struct {
+			metric
+			title string
+		}{{metricP50, "p50"}, {metricP99, "p99"}} {
+			beside.rows = append(beside.rows,
+				row{overtaking, topic + " topic, idle, " + m.title, m.of(topic, whileIdle), duration},
+				row{overtaking, topic + " topic, beside " + huge + ", " + m.title, m.of(topic, whileBusy), duration},
+			)
+		}
+	}
+	beside.rows = append(beside.rows, row{overtaking, "the " + huge + " itself", metricTransfer, duration})
+	return []benchCase{
+		slow("slow-eight", "eight neighbours", slowLoad{8, sc.large / 2, sc.slowMessages}),
+		slow("slow-one", "one neighbour", slowLoad{1, sc.large / 2, sc.slowMessages}),
+		beside,
+	}
+}
+
+func hostileCases(sc scale) []benchCase {
+	hostile := func(name string, v validator) benchCase {
+		title := fmt.Sprintf("%d simulated hosts, 3 in 10 %s", sc.midHosts, name)
+		return benchCase{
+			name: "simnet/" + name, systems: simSystems, trial: hostileLoad{sc.midHosts, sc.siege, v}.measure, countsLoss: true,
 			rows: []row{
-				{latency, title + ", p50", metricP50, duration},
 				{latency, title + ", p99", metricP99, duration},
-				{bandwidth, title + ": stream bytes per payload byte", metricStreamBytes, decimal},
+				{latency, title + ", p99 of the second half", metricLateP99, duration},
+				{losses, title, metricLost, count},
 			},
 		}
 	}
-	return []benchCase{
-		steady("simnet/one", "one publisher", false),
-		steady("simnet/random", "random publishers", true),
-		{
-			name:    "simnet/idle",
-			systems: systems,
-			trial:   simLoad{hosts: sc.simHosts}.idle,
-			rows:    []row{{bandwidth, network + "idle: UDP per node per minute", metricIdleBytes, kilobytes}},
-		},
-	}
+	return []benchCase{hostile("hang", hang), hostile("refuse", refuse)}
 }
 
 const growthTitle = "… the second over the first"

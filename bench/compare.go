@@ -13,10 +13,11 @@ import (
 // One program cannot hold two versions of the library. So to compare them, each
 // trial runs in a child process: a build of this command, given -trial.
 
-// A reply is the sample that a child prints. It has no faults: a child fails at any.
+// A reply is the sample that a child prints. The parent judges its faults.
 type reply struct {
-	Values values
-	Due    int64
+	Values                            values
+	Due                               int64
+	Lost, Damaged, Repeated, Overtook int64
 }
 
 // betweenBuilds makes a case a contest between two builds of this command.
@@ -34,7 +35,7 @@ func betweenBuilds(c benchCase, before, after string, short bool) benchCase {
 		}
 		var r reply
 		must(t, "read the trial's figures", json.Unmarshal(out, &r))
-		return sample{values: r.Values, due: r.Due}
+		return sample{values: r.Values, due: r.Due, faults: faults{r.Lost, r.Damaged, r.Repeated, r.Overtook}}
 	}
 	return c
 }
@@ -42,8 +43,11 @@ func betweenBuilds(c benchCase, before, after string, short bool) benchCase {
 // runAsChild runs one trial of a case's first system, and prints its reply.
 func runAsChild(t *testing.T, c benchCase, round int, out io.Writer) {
 	s := &series{system: c.systems[0]}
+	s.system.kind = kindBefore // so that a fault does not fail the child
 	runTrial(t, c, s, round)
 	if !t.Failed() {
-		must(t, "write the trial's figures", json.NewEncoder(out).Encode(reply{s.samples[0].values, s.samples[0].due}))
+		smp := s.samples[0]
+		f := smp.faults
+		must(t, "write the trial's figures", json.NewEncoder(out).Encode(reply{smp.values, smp.due, f.lost, f.damaged, f.repeated, f.overtook}))
 	}
 }

@@ -56,3 +56,10 @@ func TestComparisonFailsWithTheWordsOfAFailedBuild(t *testing.T) {
 		t.Errorf("got error %v and:\n%s", err, out)
 	}
 }
+
+func TestLossOfTheEarlierBuildVoidsItAndFailsNothing(t *testing.T) {
+	out, err := compareWith(t, `echo '{"Values": {"deliveries/s": 1}, "Due": 9, "Lost": 3}'`)
+	if err != nil || !strings.Contains(out, "| void: 3 lost of 9 |") {
+		t.Errorf("got error %v and:\n%s", err, out)
+	}
+}

@@ -28,7 +28,7 @@ func idleTopics(topics int) trial {
 		})
 		linked, heap := goroutinesAtRest(), liveHeap()
 
-		more := joinTopics(t, nodes, topicNames(topics))
+		more := joinTopics(t, nodes, topicNames(topics), nil)
 		joined := float64(topics * len(nodes))
 		result := sample{values: values{
 			metricPeerGoroutines:  (linked - alone) / float64(len(nodes)*minConns),

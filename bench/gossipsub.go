@@ -19,12 +19,12 @@ const raisedQueue = 1 << 16
 
 // Gossipsub signs and verifies every message in all of these, as it does by default.
 var (
-	gossipsubDefaults = system{name: "gossipsub, defaults", kind: kindGossipsub, join: joinGossipsub(nil)}
+	gossipsubDefaults = system{name: "gossipsub, defaults", kind: kindGossipsub, mount: mountGossipsub(nil)}
 
 	// Half of a default queue, which holds 32.
-	gossipsubPaced = system{name: "gossipsub, defaults, paced", kind: kindGossipsub, join: joinGossipsub(nil), window: 16}
+	gossipsubPaced = system{name: "gossipsub, defaults, paced", kind: kindGossipsub, mount: mountGossipsub(nil), window: 16}
 
-	gossipsubRaised = system{name: "gossipsub, queues raised", kind: kindGossipsub, join: joinGossipsub(
+	gossipsubRaised = system{name: "gossipsub, queues raised", kind: kindGossipsub, mount: mountGossipsub(
 		[]pubsub.Option{pubsub.WithPeerOutboundQueueSize(raisedQueue), pubsub.WithValidateQueueSize(raisedQueue)},
 		pubsub.WithBufferSize(raisedQueue),
 	)}
@@ -36,27 +36,50 @@ type gossipsubMember struct {
 	stop  context.CancelFunc
 }
 
-func joinGossipsub(opts []pubsub.Option, subOpts ...pubsub.SubOpt) func(*testing.T, []*testutil.Host) []member {
-	return func(t *testing.T, hosts []*testutil.Host) []member {
-		members := make([]member, len(hosts))
-		meshes := make([]*mesh, len(hosts))
+func mountGossipsub(opts []pubsub.Option, subOpts ...pubsub.SubOpt) func(*testing.T, []*testutil.Host, application) joiner {
+	return func(t *testing.T, hosts []*testutil.Host, app application) joiner {
+		routers := make([]router, len(hosts))
 		for i, h := range hosts {
-			ctx, stop := context.WithCancel(t.Context())
-			t.Cleanup(stop)
-			meshes[i] = &mesh{peers: make(map[peer.ID]struct{})}
-			router, err := pubsub.NewGossipSub(ctx, h, append([]pubsub.Option{pubsub.WithRawTracer(meshes[i])}, opts...)...)
-			must(t, "mount", err)
-			topic, err := router.Join(topicName)
-			must(t, "join", err)
-			sub, err := topic.Subscribe(subOpts...)
-			must(t, "subscribe", err)
-			members[i] = &gossipsubMember{topic, sub, stop}
+			routers[i] = startRouter(t, h, app, opts)
 		}
-		for _, m := range meshes {
-			waitUntil(t, "the mesh is built", func() bool { return m.size() >= warmLinks(len(hosts)) })
+		return func(name string) []member {
+			members := make([]member, len(routers))
+			for i, r := range routers {
+				if v := app.validators[i]; v != nil {
+					judge := func(ctx context.Context, _ peer.ID, _ *pubsub.Message) bool { return v(ctx) }
+					must(t, "set a validator", r.RegisterTopicValidator(name, judge))
+				}
+				topic, err := r.Join(name)
+				must(t, "join", err)
+				sub, err := topic.Subscribe(subOpts...)
+				must(t, "subscribe", err)
+				members[i] = &gossipsubMember{topic, sub, r.stop}
+			}
+			for _, r := range routers {
+				waitUntil(t, "the mesh is built", func() bool { return r.mesh.size(name) >= warmLinks(len(hosts)) })
+			}
+			return members
 		}
-		return members
 	}
+}
+
+type router struct {
+	*pubsub.PubSub
+	mesh *mesh
+	stop context.CancelFunc
+}
+
+func startRouter(t *testing.T, h *testutil.Host, app application, opts []pubsub.Option) router {
+	ctx, stop := context.WithCancel(t.Context())
+	t.Cleanup(stop)
+	m := &mesh{peers: make(map[string]map[peer.ID]struct{})}
+	opts = append([]pubsub.Option{pubsub.WithRawTracer(m)}, opts...)
+	if app.maxSize > 0 {
+		opts = append(opts, pubsub.WithMaxMessageSize(app.maxSize+pubsub.DefaultMaxMessageSize)) // It limits the frame, not the payload.
+	}
+	ps, err := pubsub.NewGossipSub(ctx, h, opts...)
+	must(t, "mount", err)
+	return router{ps, m, stop}
 }
 
 // publish copies data because gossipsub keeps it.
@@ -80,30 +103,39 @@ func (m *gossipsubMember) exit(context.Context) error {
 	return m.topic.Close()
 }
 
-// mesh follows one router's mesh, which only a tracer can see.
+// mesh follows one router's meshes, which only a tracer can see.
 type mesh struct {
 	mu    sync.Mutex
-	peers map[peer.ID]struct{}
+	peers map[string]map[peer.ID]struct{} // by topic
 }
 
-func (m *mesh) size() int {
+func (m *mesh) size(topic string) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return len(m.peers)
+	return len(m.peers[topic])
 }
 
-func (m *mesh) Graft(p peer.ID, _ string) {
+func (m *mesh) Graft(p peer.ID, topic string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.peers[p] = struct{}{}
+	if m.peers[topic] == nil {
+		m.peers[topic] = make(map[peer.ID]struct{})
+	}
+	m.peers[topic][p] = struct{}{}
 }
 
-func (m *mesh) Prune(p peer.ID, _ string) { m.OnClosedOutboundStream(p) }
+func (m *mesh) Prune(p peer.ID, topic string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.peers[topic], p)
+}
 
 func (m *mesh) OnClosedOutboundStream(p peer.ID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.peers, p)
+	for _, peers := range m.peers {
+		delete(peers, p)
+	}
 }
 
 func (*mesh) OnNewOutboundStream(peer.ID, protocol.ID)             {}

@@ -34,7 +34,11 @@ func connectedHosts(network *testutil.Network, n, round int) []*testutil.Host {
 	for i := range hosts {
 		hosts[i] = network.AddHost()
 	}
-	for _, edge := range randomGraph(n, round) {
+	return connect(hosts, round)
+}
+
+func connect(hosts []*testutil.Host, round int) []*testutil.Host {
+	for _, edge := range randomGraph(len(hosts), round) {
 		hosts[edge[0]].Dial(hosts[edge[1]])
 	}
 	return hosts

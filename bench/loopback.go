@@ -102,11 +102,10 @@ func (l pairLoad) latency(t *testing.T, sys system, round int) sample {
 			break
 		}
 	}
-	return sample{faults: s.faults(), due: int64(l.messages), values: latencyValues(s)}
+	return sample{faults: s.faults(), due: int64(l.messages), values: latencyValues(s.latencies(0))}
 }
 
-func latencyValues(s *swarm) values {
-	all := s.latencies()
+func latencyValues(all []time.Duration) values {
 	return values{metricP50: quantile(all, 0.5).Seconds(), metricP99: quantile(all, 0.99).Seconds()}
 }
 

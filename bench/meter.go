@@ -11,12 +11,12 @@ import (
 	"github.com/quic-go/quic-go"
 )
 
-// A meter counts what a set of hosts send. It stands in for libp2p's bandwidth
+// A meter counts what a set of hosts send and receive. It stands in for libp2p's bandwidth
 // counter, whose sweeper goroutine is global and cannot follow virtual time.
 type meter struct {
 	metrics.Reporter // nil: hosts call only the four Log methods
 
-	streamBytes atomic.Int64 // written to streams of any protocol
+	sent, received atomic.Int64 // on streams of any protocol
 
 	mu    sync.Mutex
 	conns map[*quic.Conn]struct{} // closed ones too, since their bytes still count
@@ -24,8 +24,8 @@ type meter struct {
 
 func newMeter() *meter { return &meter{conns: make(map[*quic.Conn]struct{})} }
 
-func (m *meter) LogSentMessage(size int64)                      { m.streamBytes.Add(size) }
-func (*meter) LogRecvMessage(int64)                             {}
+func (m *meter) LogSentMessage(size int64)                      { m.sent.Add(size) }
+func (m *meter) LogRecvMessage(size int64)                      { m.received.Add(size) }
 func (*meter) LogSentMessageStream(int64, protocol.ID, peer.ID) {}
 func (*meter) LogRecvMessageStream(int64, protocol.ID, peer.ID) {}
 

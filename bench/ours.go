@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
@@ -9,7 +10,7 @@ import (
 )
 
 // ours is this library with no option set.
-var ours = system{name: "ours", kind: kindOurs, join: joinOurs}
+var ours = system{name: "ours", kind: kindOurs, mount: mountOurs}
 
 type ourMember struct {
 	node  *gossip.Node
@@ -17,18 +18,37 @@ type ourMember struct {
 	sub   *gossip.Subscription
 }
 
-func joinOurs(t *testing.T, hosts []*testutil.Host) []member {
-	members := make([]member, len(hosts))
-	for i, m := range joinTopic(t, mountAll(t, hosts), topicName) {
-		members[i] = m
+func mountOurs(t *testing.T, hosts []*testutil.Host, app application) joiner {
+	var opts []gossip.Option
+	if app.maxSize > 0 {
+		opts = append(opts, gossip.WithMaxMessageSize(app.maxSize))
 	}
-	return members
+	nodes := mountAll(t, hosts, opts...)
+	return func(topic string) []member {
+		members := make([]member, len(nodes))
+		for i, m := range joinTopics(t, nodes, []string{topic}, app.validators)[0] {
+			members[i] = m
+		}
+		return members
+	}
 }
 
-func mountAll(t *testing.T, hosts []*testutil.Host) []*gossip.Node {
+func (v validator) ourOptions() []gossip.TopicOption {
+	if v == nil {
+		return nil
+	}
+	return []gossip.TopicOption{gossip.WithValidator(func(ctx context.Context, _ *gossip.Message) error {
+		if !v(ctx) {
+			return errors.New("refused")
+		}
+		return nil
+	})}
+}
+
+func mountAll(t *testing.T, hosts []*testutil.Host, opts ...gossip.Option) []*gossip.Node {
 	nodes := make([]*gossip.Node, len(hosts))
 	for i, h := range hosts {
-		node, err := gossip.New(h)
+		node, err := gossip.New(h, opts...)
 		must(t, "mount", err)
 		t.Cleanup(func() { node.Close() })
 		nodes[i] = node
@@ -38,15 +58,15 @@ func mountAll(t *testing.T, hosts []*testutil.Host) []*gossip.Node {
 
 // joinTopic subscribes every node to the topic and waits for their neighbours.
 func joinTopic(t *testing.T, nodes []*gossip.Node, name string) []*ourMember {
-	return joinTopics(t, nodes, []string{name})[0]
+	return joinTopics(t, nodes, []string{name}, nil)[0]
 }
 
 // joinTopics is joinTopic for many topics at once. It returns each one's members.
-func joinTopics(t *testing.T, nodes []*gossip.Node, names []string) [][]*ourMember {
+func joinTopics(t *testing.T, nodes []*gossip.Node, names []string, validators map[int]validator) [][]*ourMember {
 	topics := make([][]*ourMember, len(names))
 	for i, name := range names {
-		for _, node := range nodes {
-			topic, err := node.Join(name)
+		for host, node := range nodes {
+			topic, err := node.Join(name, validators[host].ourOptions()...)
 			must(t, "join", err)
 			sub, err := topic.Subscribe()
 			must(t, "subscribe", err)

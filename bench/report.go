@@ -20,12 +20,13 @@ var (
 	throughput  = &table{title: "Deliveries per second", higherIsBetter: true, charted: true}
 	processor   = &table{title: "Processor time per delivery", charted: true}
 	latency     = &table{title: "Latency", charted: true}
+	overtaking  = &table{title: "A short message beside a large one"}
 	bandwidth   = &table{title: "Bandwidth", charted: true}
 	losses      = &table{title: "Messages lost"}
 	allocations = &table{title: "Allocations per delivery"}
 	footprint   = &table{title: "Memory and scaling"}
 
-	tables = []*table{throughput, processor, latency, bandwidth, losses, allocations, footprint}
+	tables = []*table{throughput, processor, latency, overtaking, bandwidth, losses, allocations, footprint}
 )
 
 // rows yields the table's rows, each with the result that fills it.
@@ -76,7 +77,7 @@ func (r result) line(rw row) []string {
 		// A bare stream is a ceiling for speed, and says nothing of the rest.
 		if rival.kind != kindBare || rw.table == throughput || rw.table == latency {
 			figure = r.cell(rival.kind, rw)
-			if rounds, ok := r.ratio(rival.kind, rw); ok && !r.countsLoss {
+			if rounds, ok := r.ratio(rival.kind, rw); ok && rw.metric != metricLost {
 				ratio = rounds.format(times)
 			}
 		}

@@ -10,6 +10,9 @@ const (
 	metricCPU             metric = "cpu-s/delivery"
 	metricP50             metric = "p50-s"
 	metricP99             metric = "p99-s"
+	metricLateP99         metric = "late-p99-s"
+	metricTransfer        metric = "transfer-s"
+	metricCopies          metric = "copies"
 	metricLost            metric = "lost"
 	metricStreamBytes     metric = "stream-B/payload-B"
 	metricIdleBytes       metric = "udp-B/node/min"
@@ -44,8 +47,8 @@ type series struct {
 func (s *series) add(smp sample, countsLoss bool) {
 	s.samples = append(s.samples, smp)
 	held := smp.faults.heldAgainst(s.system.kind)
-	if countsLoss {
-		held.lost = 0
+	if countsLoss && held.lost > 0 {
+		held.lost, held.overtook = 0, 0 // Whatever follows a lost message has overtaken it.
 	}
 	if held.any() {
 		s.void = fmt.Sprintf("%v of %s", held, grouped(smp.due))

@@ -24,10 +24,10 @@ func runCase(t *testing.T, c benchCase, rounds int, progress io.Writer) result {
 		for turn := range r.series {
 			// Each round another system goes first. A void one has nothing more to show.
 			if s := r.series[(turn+round)%len(r.series)]; s.void == "" {
-				start := time.Now()
+				start, used := time.Now(), cpuTime(t)
 				outcome := runTrial(t, c, s, round)
-				fmt.Fprintf(progress, "%-20s %d  %-27s %5.1fs  %s\n",
-					c.name, round+1, s.system.name, time.Since(start).Seconds(), outcome)
+				fmt.Fprintf(progress, "%-20s %d  %-27s %5.1fs %5.1fs CPU  %s\n",
+					c.name, round+1, s.system.name, time.Since(start).Seconds(), (cpuTime(t) - used).Seconds(), outcome)
 			}
 		}
 	}
@@ -51,12 +51,12 @@ func runTrial(t *testing.T, c benchCase, s *series, round int) string {
 	if s.system.kind == kindOurs && smp.faults.any() {
 		t.Errorf("%s: not once and in order: %v of %s", c.name, smp.faults, grouped(smp.due))
 	}
-	if s.void != "" {
-		return "void: " + s.void
-	}
 	var figures []string
+	if s.void != "" {
+		figures = append(figures, "void: "+s.void)
+	}
 	for _, m := range slices.Sorted(maps.Keys(smp.values)) {
-		figures = append(figures, fmt.Sprintf("%s=%s", m, decimal(smp.values[m])))
+		figures = append(figures, fmt.Sprintf("%s=%s", m, precise(smp.values[m])))
 	}
 	return strings.Join(figures, "  ")
 }

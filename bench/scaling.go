@@ -22,7 +22,7 @@ func (l scalingLoad) topics(t *testing.T, _ system, round int) sample {
 	names := topicNames(10 * l.small)
 	var swarms []*swarm
 	costAt := func(topics int) float64 {
-		for _, pair := range joinTopics(t, nodes, names[len(swarms):topics]) {
+		for _, pair := range joinTopics(t, nodes, names[len(swarms):topics], nil) {
 			s := watch(t, kindOurs, []member{pair[0], pair[1]}, kib)
 			s.warm(1)
 			swarms = append(swarms, s)

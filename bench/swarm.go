@@ -32,16 +32,20 @@ type seat struct {
 	payload []byte
 	sent    uint32 // owned by whoever publishes from this seat
 
-	mu        sync.Mutex
-	ledger    *ledger
-	latencies []time.Duration
+	mu      sync.Mutex
+	ledger  *ledger
+	timings []timing
 }
+
+// A timing is one timed delivery.
+type timing struct{ sent, took time.Duration }
 
 func newSwarm(t *testing.T, sys system, hosts []*testutil.Host, size int) *swarm {
 	return watch(t, sys.kind, sys.join(t, hosts), size)
 }
 
-// watch starts reading from the members, who will exchange payloads of one size.
+// watch starts reading from the members, who will exchange payloads of one size
+// unless a seat is given another before anything is sent.
 func watch(t *testing.T, k kind, members []member, size int) *swarm {
 	// A second early, because in virtual time a stamp could otherwise be zero.
 	s := &swarm{t: t, began: time.Now().Add(-time.Second), quiet: k.quiet(), reached: make(chan struct{}, 1)}
@@ -80,7 +84,7 @@ func (s *swarm) check(self int, payload []byte) bool {
 	st := s.seats[self]
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if len(payload) != len(st.payload) || int(readStamp(payload).publisher) >= len(s.seats) {
+	if !s.intact(payload) {
 		st.ledger.damaged++
 		return false
 	}
@@ -89,10 +93,21 @@ func (s *swarm) check(self int, payload []byte) bool {
 		return false
 	}
 	if stamp.sent != 0 {
-		st.latencies = append(st.latencies, time.Since(s.began)-stamp.sent)
+		st.timings = append(st.timings, timing{stamp.sent, s.now() - stamp.sent})
 	}
 	return true
 }
+
+func (s *swarm) intact(payload []byte) bool {
+	if len(payload) < stampSize {
+		return false
+	}
+	from := int(readStamp(payload).publisher)
+	return from < len(s.seats) && len(payload) == len(s.seats[from].payload)
+}
+
+// now is the time as a stamp has it.
+func (s *swarm) now() time.Duration { return time.Since(s.began) }
 
 // send publishes a seat's next message. Seats may send concurrently.
 func (s *swarm) send(ctx context.Context, from int, sent time.Duration) error {
@@ -109,7 +124,7 @@ func (s *swarm) send(ctx context.Context, from int, sent time.Duration) error {
 func (s *swarm) sendNow(from int) { s.sendAndPush(from, 0) }
 
 // sendTimed is sendNow for a message whose latency the receivers record.
-func (s *swarm) sendTimed(from int) { s.sendAndPush(from, time.Since(s.began)) }
+func (s *swarm) sendTimed(from int) { s.sendAndPush(from, s.now()) }
 
 func (s *swarm) sendAndPush(from int, sent time.Duration) {
 	must(s.t, "publish", s.send(s.t.Context(), from, sent))
@@ -178,13 +193,30 @@ func (s *swarm) faults() faults {
 	return total
 }
 
-// latencies returns those of all timed deliveries.
-func (s *swarm) latencies() []time.Duration {
-	var all []time.Duration
-	for _, st := range s.seats {
+// spreadFrom reports whether every other seat has all that one has sent.
+func (s *swarm) spreadFrom(from int) bool {
+	return !slices.ContainsFunc(s.seats, func(st *seat) bool {
 		st.mu.Lock()
-		all = append(all, st.latencies...)
-		st.mu.Unlock()
+		defer st.mu.Unlock()
+		return st != s.seats[from] && st.ledger.next[from] < s.seats[from].sent
+	})
+}
+
+// latencies returns those of the timed messages that were sent since some time.
+func (s *swarm) latencies(since time.Duration) (all []time.Duration) {
+	for _, st := range s.seats {
+		all = append(all, st.latencies(since)...)
+	}
+	return all
+}
+
+func (st *seat) latencies(since time.Duration) (all []time.Duration) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	for _, t := range st.timings {
+		if t.sent >= since {
+			all = append(all, t.took)
+		}
 	}
 	return all
 }

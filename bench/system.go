@@ -19,9 +19,24 @@ type system struct {
 	// their way at once.
 	window int
 
-	// join puts every host in the topic and returns once their links are up.
-	// The hosts are already connected. Everything ends with the test.
-	join func(t *testing.T, hosts []*testutil.Host) []member
+	// mount starts the system on hosts that are already connected. Everything ends with the test.
+	mount func(t *testing.T, hosts []*testutil.Host, app application) joiner
+}
+
+// A joiner puts every host in a topic, and returns once their links are up.
+type joiner func(topic string) []member
+
+// An application is what a case needs of a system beyond its defaults.
+type application struct {
+	maxSize    int               // of a payload; 0 for the default
+	validators map[int]validator // by host
+}
+
+// A validator reports whether to accept a message.
+type validator func(context.Context) bool
+
+func (s system) join(t *testing.T, hosts []*testutil.Host) []member {
+	return s.mount(t, hosts, application{})(topicName)
 }
 
 type kind uint8

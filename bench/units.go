@@ -29,6 +29,14 @@ func decimal(v float64) string {
 	}
 }
 
+// precise keeps three significant digits of a small number too, for the progress lines.
+func precise(v float64) string {
+	if v >= 1 {
+		return decimal(v)
+	}
+	return strconv.FormatFloat(v, 'g', 3, 64)
+}
+
 func times(v float64) string { return decimal(v) + "x" }
 
 func kilobytes(v float64) string { return decimal(v/1000) + " kB" }
