@@ -141,8 +141,7 @@ func TestStuckFeederIsNotWaitedForAndHearsOfWhatWeGet(t *testing.T) {
 	s.expect("b: graft 1")
 	s.quiet, s.readers = nil, 1 // While it is unread, no Confirm tells the feeder.
 	s.dataFrom("b", 2)
-	s.pass(reportEvery)
-	s.expect("deliver 2", "a: have 1-2 age 100ms")
+	s.expect("deliver 2", "a: have 1-2 age 0s")
 }
 
 func TestPayloadOverOurLimitIsNotAskedForAgain(t *testing.T) {

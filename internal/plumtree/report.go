@@ -12,8 +12,11 @@ const (
 	// for, is put off to one so that it can stand for many batches.
 	reportEvery = 100 * time.Millisecond
 	// Each write costs about as much as a message, so the neighbours take turns: a round tells
-	// leastTold of them, or enough to reach all in mostRounds. Each still hears from somebody in most rounds.
-	leastTold, mostRounds = 2, 4
+	// one of them, or enough to reach all in mostRounds. Each still hears from somebody about once a round.
+	mostRounds = 8
+	// readStep is how many bytes must have been read for a feeder to hear of it out of turn.
+	// A few hops of that are well within a publisher's window.
+	readStep = 32 << 10
 )
 
 // The reporter tells the neighbours how far we have got. It reads both halves of
@@ -108,7 +111,7 @@ func (r *reporter) tick() {
 	sources := r.due.take()
 	r.flushHorizon()
 	slots := r.links.slots
-	for left, looks := max(leastTold, (len(slots)+mostRounds-2)/mostRounds), len(slots); left > 0 && looks > 0; looks-- {
+	for left, looks := (len(slots)+mostRounds-2)/mostRounds, len(slots); left > 0 && looks > 0; looks-- {
 		if r.turn = (r.turn + 1) % len(slots); slots[r.turn] != nil && r.tellAll(sources, slots[r.turn]) {
 			left--
 		}
@@ -182,7 +185,7 @@ func (r *reporter) tellConfirm(s *source, l *link, all bool) (left bool) {
 	}
 	switch read := r.subtreeRead(s, l); {
 	case read <= e.toldRead: // A step back slows no publisher, and would circle for good if children form a cycle.
-	case all || s.busy.at(r.now):
+	case all || s.busy.at(r.now) && (e.toldRead+1 < s.low() || s.log.Cost(e.toldRead, read) >= min(readStep, r.allowance()/16)):
 		r.confirm(s, l, wire.Confirm{Watermark: s.delivered})
 	default:
 		return true
@@ -212,7 +215,7 @@ func (r *reporter) tellHave(s *source, l *link, all bool) (left bool) {
 			}
 			r.noticeOf(s, l) // It came late, and may be news to older members behind l.
 		}
-	case !all:
+	case !all && (!e.stuck || e.stated > e.has): // One that is stuck is about to give up.
 		return true
 	}
 	r.env.Send(l.peer, r.have(s, l))

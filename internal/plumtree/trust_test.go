@@ -111,7 +111,7 @@ func TestNeighborsHearOurReportsInTurn(t *testing.T) {
 	s.pass(reportEvery)
 	first := s.taken()
 	s.pass((mostRounds - 1) * reportEvery)
-	if rest := s.taken(); len(first) > leastTold || len(first)+len(rest) != 7 {
+	if rest := s.taken(); len(first) != 1 || len(first)+len(rest) != 7 {
 		t.Fatalf("the first round says %q, and the others %q", first, rest)
 	}
 }
