@@ -17,10 +17,20 @@ import (
 // settledSwarm returns members on links of 10 to 50 ms that have had time to meet.
 func settledSwarm(t *testing.T, size int, opts ...gossip.TopicOption) (*testutil.Network, []*member) {
 	t.Helper()
-	swarm := newSwarm(t, testutil.Simnet, size, testutil.WithLatency(10*time.Millisecond, 50*time.Millisecond))
-	members := joinAll(t, swarm.Nodes, opts...)
+	swarm := distantSwarm(t, size)
+	return swarm.Network, settled(t, swarm.Nodes, opts...)
+}
+
+func distantSwarm(t *testing.T, size int) *testutil.Swarm {
+	t.Helper()
+	return newSwarm(t, testutil.Simnet, size, testutil.WithLatency(10*time.Millisecond, 50*time.Millisecond))
+}
+
+func settled(t *testing.T, nodes []*testutil.Node, opts ...gossip.TopicOption) []*member {
+	t.Helper()
+	members := joinAll(t, nodes, opts...)
 	time.Sleep(20 * time.Second)
-	return swarm.Network, members
+	return members
 }
 
 func idsOf(members []*member) (ids []peer.ID) {
@@ -76,7 +86,12 @@ func splitAndMerge(t *testing.T, minority int, split time.Duration) {
 	const history = 2 * time.Minute
 	// The nodes of a side just fill each other's views, which leaves no free slot to merge by.
 	active := 20 - minority - 1
-	net, members := settledSwarm(t, 20, gossip.WithViewSizes(active, 48))
+	swarm := distantSwarm(t, 20)
+	net := swarm.Network
+	for _, n := range swarm.Nodes {
+		dialled(net, n) // One whose first trials fell to its own neighbours would still be a client, content with two.
+	}
+	members := settled(t, swarm.Nodes, gossip.WithViewSizes(active, 48))
 	left, right := members[:20-minority], members[20-minority:]
 	// The first of each side has published before the split, and the last has not.
 	publishers := slices.Compact([]*member{left[0], left[len(left)-1], right[0], right[len(right)-1]})

@@ -52,11 +52,11 @@ func FuzzReadStripped(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frame []byte, keep uint8) {
 		short, err := wire.ReadStripped(bytes.NewReader(frame), len(frame), int(keep))
 		_, want, wholeErr := new(wire.Decoder).Decode(frame)
-		if err != nil || wholeErr != nil {
+		if _, piece := want.(wire.Piece); err != nil || wholeErr != nil || piece { // A piece is short enough to be read whole.
 			return
 		}
 		_, got, err := new(wire.Decoder).Decode(short)
-		if d, ok := got.(wire.Data); ok && err == nil {
+		if d, ok := got.(wire.Data); ok && err == nil && !d.Batch.IsOutline() { // An outline has nothing to strip.
 			d.Batch = d.Batch.Merge(want.(wire.Data).Batch)
 			got = d
 		}
