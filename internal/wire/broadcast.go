@@ -46,6 +46,7 @@ type Data struct {
 	Skipped bool // the sender cannot supply what it left out before this batch
 	Scouted bool
 	Repair  bool
+	Quiet   bool // its publisher sends little, so it may overtake others' in our queue; not on the wire
 }
 
 // Scout announces a batch by its header.

@@ -22,6 +22,9 @@ const (
 
 // A Decoder decodes one direction of one stream. The zero value is ready.
 type Decoder struct {
+	// Checked, unless it is nil, hears of each record that was verified. A forged one has no signer.
+	Checked func(signer peer.ID)
+
 	names   map[uint32]name
 	records recordCache
 	frame   pb.Frame
@@ -48,7 +51,7 @@ func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
 		return "", Unknown{}, nil
 	case *pb.Frame_Hello:
 		h := kind.Hello
-		self, _ := OpenRecord(h.GetRecord())
+		self, _ := d.check(h.GetRecord())
 		return "", Hello{
 			Instance: h.GetInstance(), Counter: h.GetCounter(), Timeout: duration(h.GetTimeout()),
 			MaxMessageSize: int(min(h.GetMaxMessageSize(), math.MaxInt32)), Self: self, Features: Features(h.GetFeatures()),
@@ -214,13 +217,13 @@ func (d *Decoder) decodeOfTopic(f *pb.Frame) Message {
 		}
 		return m
 	case *pb.Frame_ForwardJoin:
-		if joiner, ok := d.records.open(kind.ForwardJoin.GetJoiner()); ok {
+		if joiner, ok := d.open(kind.ForwardJoin.GetJoiner()); ok {
 			return ForwardJoin{Joiner: joiner, TTL: hops(kind.ForwardJoin.GetTtl())}
 		}
 	case *pb.Frame_Load:
 		return Load{Clients: int(min(kind.Load.GetClients(), math.MaxInt32/2))}
 	case *pb.Frame_Trial:
-		if client, ok := d.records.open(kind.Trial.GetClient()); ok {
+		if client, ok := d.open(kind.Trial.GetClient()); ok {
 			return Trial{Client: client}
 		}
 	case *pb.Frame_Shuffle:
@@ -232,7 +235,7 @@ func (d *Decoder) decodeOfTopic(f *pb.Frame) Message {
 
 func (d *Decoder) decodeContacts(envelopes [][]byte) (contacts []Contact) {
 	for _, envelope := range envelopes {
-		if c, ok := d.records.open(envelope); ok {
+		if c, ok := d.open(envelope); ok {
 			contacts = append(contacts, c)
 		}
 	}

@@ -75,13 +75,21 @@ type recordCache map[[sha256.Size]byte]Contact
 
 const cachedRecords = 32
 
-func (c *recordCache) open(sealed []byte) (Contact, bool) {
-	key := sha256.Sum256(sealed)
+func (d *Decoder) check(sealed []byte) (Contact, bool) {
+	contact, ok := OpenRecord(sealed)
+	if d.Checked != nil && len(sealed) > 0 {
+		d.Checked(contact.ID)
+	}
+	return contact, ok
+}
+
+func (d *Decoder) open(sealed []byte) (Contact, bool) {
+	c, key := &d.records, sha256.Sum256(sealed)
 	contact, ok := (*c)[key]
 	if ok {
 		return contact, true
 	}
-	if contact, ok = OpenRecord(sealed); ok {
+	if contact, ok = d.check(sealed); ok {
 		if *c == nil || len(*c) == cachedRecords {
 			*c = make(recordCache)
 		}
