@@ -16,6 +16,24 @@ type neighbor struct {
 	writer bool // it only publishes, and so can neither confirm nor keep anything
 	client bool // it may have nobody to relay to
 	parting
+
+	testified instant // when the newest message that it has announced or sent was new; 0 if none
+	owes      bool    // we have grafted it, and had no payload since
+}
+
+// said notes what a message shows of whether n takes part in the broadcast.
+func (n *neighbor) said(now instant, m wire.Broadcast) {
+	switch m := m.(type) {
+	case wire.Have:
+		n.testified = max(n.testified, now-m.Age)
+	case wire.Scout:
+		n.testified = max(n.testified, now-m.Age)
+	case wire.Outline:
+		n.testified = max(n.testified, now-m.Age)
+	case wire.Data:
+		n.testified = max(n.testified, now-m.Age)
+		n.owes = n.owes && m.Batch.Stubs == int(m.Batch.Count) && !m.Batch.IsOutline()
+	}
 }
 
 // neighbors mirrors the View's links, in their order.
@@ -28,6 +46,15 @@ func (all neighbors) find(p peer.ID) *neighbor {
 		}
 	}
 	return nil
+}
+
+// told notes a message that we send.
+func (all neighbors) told(p peer.ID, m wire.Broadcast) {
+	if _, asks := m.(wire.Graft); asks {
+		if n := all.find(p); n != nil {
+			n.owes = true
+		}
+	}
 }
 
 func (all neighbors) readers() (count int) {
