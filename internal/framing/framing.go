@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
@@ -38,6 +39,8 @@ type Config struct {
 	// Starved has a frame that the resource manager refuses read without its larger
 	// payloads. Otherwise the stream fails, so that the frame comes again whole.
 	Starved bool
+	// Checked is the [wire.Decoder]'s. It is called on the reader.
+	Checked func(signer peer.ID)
 }
 
 // A Stream has one goroutine that uses In, and one that uses Out.
@@ -62,6 +65,7 @@ func New(raw network.Stream, cfg Config, owner Owner) (*Stream, error) {
 	frame := wire.MaxFrameSize(cfg.MaxMessageSize)
 	s := &Stream{Watchdog: Watchdog{tasks: cfg.Tasks, timeout: cfg.Timeout, frame: frame, owner: owner}}
 	s.In = Reader{source: streamSource{raw: raw, dog: &s.Watchdog}, starved: cfg.Starved}
+	s.In.decoder.Checked = cfg.Checked
 	s.In.buffered = bufio.NewReaderSize(&s.In.source, readBufferSize)
 	circuit, _ := raw.Conn().Stat().Extra[client.StatLimitData].(uint64)
 	s.Out = Writer{raw: raw, dog: &s.Watchdog, budget: int(min(circuit/2, math.MaxInt32))}

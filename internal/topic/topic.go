@@ -237,7 +237,7 @@ func (t *Topic) Receive(from wire.Contact, m wire.Message) {
 		if n == nil {
 			return // It was sent before the link ended.
 		}
-		if t.ignores(m) {
+		if n.said(t.now, m); t.ignores(m) {
 			t.decline(n, m)
 			return
 		}
@@ -327,7 +327,10 @@ type treeEnv struct {
 	t *Topic
 }
 
-func (e treeEnv) Send(to peer.ID, m wire.Broadcast) { e.Env.Send(wire.Contact{ID: to}, m) }
+func (e treeEnv) Send(to peer.ID, m wire.Broadcast) {
+	e.t.neighbors.told(to, m)
+	e.Env.Send(wire.Contact{ID: to}, m)
+}
 
 func (e treeEnv) Deliver(d plumtree.Delivery) (readers int) {
 	if b, stats := d.Batch, &e.t.stats; b.Source != e.t.cfg.Self {
