@@ -74,7 +74,7 @@ func (t *Topic) receiveBroadcast(p Peer, from wire.Contact, m wire.Broadcast) er
 	if !unverified {
 		return nil
 	}
-	if err := signed.Verify(t.cfg.Name); err != nil {
+	if err := signed.Verify(t.names.Signed()); err != nil {
 		return fault.Violation("topic %q: %w", t.cfg.Name, err)
 	}
 	t.stepFor(p, func() { t.core.Receive(from, m) })
@@ -95,7 +95,7 @@ func (t *Topic) receiveMembership(p Peer, from wire.Contact, m wire.Membership) 
 		})
 	}
 	if unanswered {
-		p.Refuse(t.cfg.Name, request.Link, reason)
+		p.Refuse(t.WireName(p.ID()), request.Link, reason)
 	}
 }
 
