@@ -78,6 +78,7 @@ func (n *Node) newStream(raw network.Stream, outbound bool) (s *stream, err erro
 	}
 	s.Stream, err = framing.New(raw, framing.Config{
 		Tasks: &n.tasks, Timeout: n.cfg.timeout, MaxMessageSize: n.cfg.maxMessageSize, Starved: n.gate.Starved(raw.Conn().RemotePeer()),
+		Checked: func(signer peer.ID) { n.gate.Checked(raw.Conn().RemotePeer(), signer, false) },
 	}, s)
 	if err != nil {
 		s.reset(err)
