@@ -26,6 +26,7 @@ type Batch struct {
 	Manifest *Manifest // nil unless the payload may travel in pieces
 
 	unwanted bool // the stubs are our own choice
+	notes    notes
 }
 
 // An Item is one message of a batch.
@@ -116,7 +117,7 @@ func (b *Batch) note(it Item) {
 
 // Cost is the memory that holding the batch takes, in bytes.
 func (b *Batch) Cost() int {
-	return len(b.Body) + len(b.Key) + len(b.Signature) + b.Manifest.cost() + bookkeeping
+	return len(b.Body) + len(b.Key) + len(b.Signature) + b.Manifest.cost() + b.notes.cost + bookkeeping
 }
 
 // All yields the messages with their seqs.
@@ -129,6 +130,28 @@ func (b *Batch) All() iter.Seq2[uint64, Item] {
 			}
 		}
 	}
+}
+
+// A Cursor is a place in a batch.
+type Cursor struct {
+	Seq  uint64 // of the message that is next
+	rest []byte
+}
+
+// Cursor returns the place of the first message.
+func (b *Batch) Cursor() Cursor { return Cursor{b.First, b.Body} }
+
+// End returns the place after the last.
+func (b *Batch) End() Cursor { return Cursor{Seq: b.Last() + 1} }
+
+// Done reports whether it is at the end.
+func (c *Cursor) Done() bool { return len(c.rest) == 0 }
+
+// Next returns the message at the cursor, and moves past it.
+func (c *Cursor) Next() (it Item) {
+	it, c.rest, _ = cut(c.rest)
+	c.Seq++
+	return it
 }
 
 // Lacks reports whether a payload of at most limit bytes is left out, with no manifest to fetch it by.
@@ -155,6 +178,9 @@ func (b *Batch) Strip(drop func(seq uint64, payload []byte) bool) *Batch {
 	}
 	if !changed {
 		return b
+	}
+	if b.Manifest != nil { // It knows the digest of its one payload.
+		return b.Outline().Plain()
 	}
 	return b.rewrite(func(seq uint64, it Item) Item {
 		if !dropped[seq-b.First] {

@@ -12,6 +12,7 @@ var buffers = sync.Pool{New: func() any { return new([]byte) }}
 type Builder struct {
 	body         *[]byte
 	count, bytes int
+	notes        []Note // may be fewer than count
 }
 
 // Count is the number of payloads added.
@@ -32,6 +33,11 @@ func (b *Builder) Add(payload []byte) {
 	b.bytes += len(payload)
 }
 
+// Annotate gives the last payload a note.
+func (b *Builder) Annotate(n Note) {
+	b.notes = append(append(b.notes, make([]Note, b.count-1-len(b.notes))...), n)
+}
+
 // Build returns the payloads as an unsigned batch, with the count and root of
 // its header filled in, and leaves the builder empty for reuse.
 func (b *Builder) Build(h Header) (*Batch, error) {
@@ -41,10 +47,16 @@ func (b *Builder) Build(h Header) (*Batch, error) {
 		body, *b.body = bytes.Clone(*b.body), (*b.body)[:0]
 		buffers.Put(b.body)
 	}
+	notes := b.notes
 	*b = Builder{}
 	built, digest, err := parse(h, body)
 	if err == nil && built.Count == 1 && built.Largest > MaxWhole && !h.Direct {
 		built.addManifest(digest)
+	}
+	if err == nil && notes != nil {
+		all := make([]Note, built.Count)
+		copy(all, notes)
+		built = built.With(all)
 	}
 	return built, err
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"slices"
 )
 
 // StubDigest names which payloads are left out: it is the first 8 bytes, big-endian, of
@@ -33,6 +34,9 @@ func (b *Batch) Part(first, last uint64) *Batch {
 		}
 	}
 	out.Body = append([]byte(nil), out.Body...) // Cost must not hide spare capacity.
+	if all := b.Notes(); all != nil {
+		return out.With(slices.Clone(all[first-b.First : last-b.First+1]))
+	}
 	return out
 }
 
