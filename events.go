@@ -33,6 +33,9 @@ type Message struct {
 	// Data is shared with other readers: do not modify it. It keeps its whole
 	// batch in memory, so copy a small payload that you keep for long.
 	Data []byte
+	// ValidatorData is what this node's validator set it to: see [WithValidator].
+	// It is shared with other readers too, and kept for as long as the message is.
+	ValidatorData any
 }
 
 // A Gap stands for Count messages of one publisher's epoch that the subscription
@@ -44,6 +47,23 @@ type Gap struct {
 	From         peer.ID
 	Epoch, Count uint64
 	Reason       GapReason
+}
+
+// A Standing is what the node has seen of a peer in one topic. The counts halve in ten minutes.
+type Standing struct {
+	Peer peer.ID
+	// Score is 0 for a stranger, and at most 1. It decides whom we ask for messages, and whom
+	// we keep as a neighbour. At -1 the peer is shunned: it gets no link, and what it publishes
+	// is rejected. Only [ErrInvalid] and [Topic.SetOpinion] bring it there.
+	Score float64
+	// Kept and Broken count its recent promises to supply a message.
+	Kept, Broken float64
+	// Invalid counts what it published or vouched for that was [ErrInvalid], and doubles while it is shunned.
+	Invalid float64
+	// Delay is how long it takes to keep a promise, or 0 if that is unknown.
+	Delay time.Duration
+	// Opinion is the application's part of the Score.
+	Opinion float64
 }
 
 // NeighborUp says that a peer has become a neighbour in the topic. Neighbours
@@ -72,7 +92,7 @@ const (
 	// GapExpired says that no neighbour holds the messages any more.
 	GapExpired
 	// GapRejected says that a validator refused the messages, here or on every
-	// path to here, that they exceed a size limit, or that their publisher is blocked.
+	// path to here, that they exceed a size or rate limit, or that their publisher is blocked or shunned.
 	GapRejected
 	// GapUncertain says that messages may have been published since the Join which no
 	// member within reach can supply or date. Count is an upper bound. If not even their
@@ -127,6 +147,21 @@ var (
 	// ErrDuplicateID, in [NeighborDown.Err], says that two live hosts have one key: ours,
 	// or the neighbour's. A node keeps the stream of one and refuses the other.
 	ErrDuplicateID = fault.ErrDuplicateID
+)
+
+// A validator returns these, wrapped or not: see [WithValidator].
+var (
+	// ErrLater says that the message cannot be judged yet, as a block whose parent is missing.
+	// It is judged again when another message of the topic is accepted, and on [Topic.Revalidate].
+	// Its publisher's later messages are judged meanwhile, and delivered after it.
+	//
+	// It is rejected, at nobody's cost, after three peer timeouts or the history's age. If
+	// more than 4 MiB or 4096 messages are held up, that happens after half a peer timeout.
+	ErrLater = errors.New("cannot be judged yet")
+	// ErrInvalid rejects a message that no honest member would have published. Its publisher
+	// loses [Standing], and is shunned at about the fifth. So is a neighbour that passed
+	// it on, if that has declared that it validates.
+	ErrInvalid = errors.New("invalid message")
 )
 
 // UndeliveredError counts the messages of a topic that no neighbour has
@@ -223,4 +258,14 @@ type TopicStats struct {
 	// Clients is how many of the Neighbors are clients or only publish: see [WithMaxClients].
 	// Servers is how many have this node as theirs. It is 0 once the node is known to be dialable.
 	Clients, Servers int
+
+	// Doubted is how many of the Neighbors have a [Standing] below a stranger's, and
+	// Shunned how many peers are shunned. [Topic.Standings] names them.
+	Doubted, Shunned int
+	// Deferred is how many messages wait with [ErrLater].
+	Deferred int
+	// Of the Rejected, Invalid were [ErrInvalid] here, and Excess were over [WithRateLimit].
+	Invalid, Excess uint64
+	// Repeats counts others' messages that were not Delivered, since their ID had been: see [WithMessageID].
+	Repeats uint64
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/secret"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
@@ -21,6 +22,7 @@ const DefaultMaxMessageSize = 1 << 20
 const (
 	largestMessageSize = 1 << 30
 	mostClients        = 4096
+	mostConcurrency    = 1024
 	largestActiveView  = 256
 	largestPassiveView = 4096
 )
@@ -142,6 +144,9 @@ type topicConfig struct {
 	secret          *secret.Secret // nil for a public topic
 	earlyRelay      bool
 	validator       func(context.Context, *Message) error
+	concurrency     int
+	messageID       func(*Message) string
+	rate            judge.Rate
 	admission       func(peer.ID) bool
 	historyAge      time.Duration
 	historyBytes    int
@@ -158,6 +163,9 @@ func newTopicConfig(opts []TopicOption, maxMessageSize int) (topicConfig, error)
 	}
 	if c.confirmations > c.active {
 		return c, fmt.Errorf("WithConfirmations is %d, more than the %d neighbours that the view holds: see WithViewSizes", c.confirmations, c.active)
+	}
+	if c.concurrency > 0 && c.validator == nil {
+		return c, errors.New("WithValidatorConcurrency needs WithValidator")
 	}
 	if c.publishOnly && c.replay > 0 {
 		return c, errors.New("WithReplay asks for others' messages, which WithPublishOnly rules out")
@@ -195,18 +203,67 @@ func checkPeers(peers []peer.AddrInfo) error {
 	return nil
 }
 
-// WithValidator has f judge each message once, before it is delivered or
-// relayed. An error is final, gives readers [GapRejected], and penalises nobody.
+// WithValidator has f judge each message once, before it is delivered or relayed. An
+// error is final, gives readers [GapRejected], and penalises nobody, unless it matches
+// [ErrLater] or [ErrInvalid]. What f puts in [Message.ValidatorData] reaches the readers.
 //
-// Calls are in order for one publisher, and concurrent across publishers. A slow
-// one holds up no other topic. The context ends with the topic. [Topic.Publish]
-// calls f too, with its own context, and before the message has a Seq.
+// Calls are in order for one publisher, and concurrent across publishers, who take turns.
+// A slow one holds up no other topic. The context ends with the topic. [Topic.Publish]
+// calls f too, with its own context, and before the message has a Seq. It does not
+// wait for [ErrLater], but fails with an error that matches both that and [ErrRejected].
 func WithValidator(f func(context.Context, *Message) error) TopicOption {
 	return func(c *topicConfig) error {
 		if f == nil {
 			return errors.New("WithValidator: the function is nil")
 		}
 		c.topicWide, c.validator = "WithValidator", f
+		return nil
+	}
+}
+
+// WithValidatorConcurrency lets the validator judge up to n messages of one publisher at
+// once, 1 by default and at most 1024. They are delivered in order all the same.
+func WithValidatorConcurrency(n int) TopicOption {
+	return func(c *topicConfig) error {
+		if n < 1 || n > mostConcurrency {
+			return fmt.Errorf("WithValidatorConcurrency: %d, want 1 to %d", n, mostConcurrency)
+		}
+		c.topicWide, c.concurrency = "WithValidatorConcurrency", n
+		return nil
+	}
+}
+
+// WithMessageID has messages for which f returns the same ID delivered once within the
+// history's age, from whichever publisher is first, ourselves included. The others are validated,
+// relayed and confirmed as usual, and make no gap, so readers see their Seq skipped. An
+// empty ID is none.
+//
+// f is called concurrently, for each message that the validator has accepted, and can use its
+// ValidatorData. A message of our own has no Seq yet.
+func WithMessageID(f func(*Message) string) TopicOption {
+	return func(c *topicConfig) error {
+		if f == nil {
+			return errors.New("WithMessageID: the function is nil")
+		}
+		c.topicWide, c.messageID = "WithMessageID", f
+		return nil
+	}
+}
+
+// WithRateLimit limits each publisher to so many messages and payload bytes a second. Give
+// all members the same. [Topic.Publish] waits for it, after a burst of two seconds' worth.
+// What another sends beyond five seconds' worth is neither delivered nor relayed, and
+// is a [GapRejected]. A message larger than a burst passes, and delays the next.
+//
+// The limit goes by [Message.Time], which is believed up to 10 s ahead of our clock, so catching up
+// is no flood. Old messages pass at twice the limit, and only as far as their publisher has left
+// it unused. The node relays only whole messages, even with [WithEarlyRelay].
+func WithRateLimit(messages, bytes int) TopicOption {
+	return func(c *topicConfig) error {
+		if messages <= 0 || bytes <= 0 {
+			return fmt.Errorf("WithRateLimit: %d messages and %d bytes, both must be positive: math.MaxInt is no limit", messages, bytes)
+		}
+		c.topicWide, c.rate = "WithRateLimit", judge.Rate{Messages: messages, Bytes: bytes}
 		return nil
 	}
 }

@@ -106,6 +106,7 @@ type Node struct {
 	topics    map[string][]*driver.Topic
 	peers     map[peer.ID]*peerState // those that are not gone
 	peerEnded task.Signal
+	owedUntil map[string]time.Time // by the topics with a rate limit that we have just left
 
 	unreported map[string]error // undelivered messages, for Shutdown or Close to return
 	reported   bool             // one of them has returned
@@ -145,6 +146,7 @@ func newNode(h host.Host, opts []Option) (*Node, error) {
 		cfg: cfg, instance: rand.Uint64(), log: fault.NewPeerLog(), gate: gate.New(cfg.timeout),
 		queues: sendq.Pool{MemoryLimit: cfg.memoryLimit, MaxMessageSize: cfg.maxMessageSize},
 		topics: make(map[string][]*driver.Topic), peers: make(map[peer.ID]*peerState), unreported: make(map[string]error),
+		owedUntil: make(map[string]time.Time),
 	}
 	n.host = hostnet.New(h, hostnet.Config{
 		Protocol: cfg.protocol, Key: key, LimitedConns: cfg.limitedConns, Discovery: cfg.discovery, Tasks: &n.tasks, Log: n.log,
@@ -332,13 +334,16 @@ func (n *Node) Stats() Stats {
 	for _, t := range n.allTopics() {
 		t.Lock()
 		if core := t.Core(); !core.Ended() {
+			core.Begin(time.Now()) // Standings fade.
 			s := core.Stats()
+			doubted, shunned := core.Distrusted()
 			stats.Duplicates += s.Duplicates
 			stats.PerTopic[t.Name()] = TopicStats{
 				Neighbors: core.Degree(), Clients: core.Clients(), Servers: core.Servers(),
 				Published: s.Published, Delivered: s.Delivered, Copies: s.Copies, Repairs: s.Repairs,
 				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, Uncertain: s.Uncertain,
-				HistoryBytes: int64(core.Usage().Total),
+				HistoryBytes: int64(core.Usage().Total), Doubted: doubted, Shunned: shunned,
+				Deferred: s.Judged.Deferred, Invalid: s.Judged.Invalid, Excess: s.Judged.Excess, Repeats: s.Judged.Repeats,
 			}
 		}
 		t.Unlock()

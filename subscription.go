@@ -84,7 +84,7 @@ func (s *Subscription) Next(ctx context.Context) (Event, error) {
 func (s *Subscription) poll() (_ Event, arrival <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if d := s.topic.driver; len(s.ready) == 0 {
+	for d := s.topic.driver; len(s.ready) == 0; { // A batch of repeats has no event.
 		if d.Lock(); !s.queue.Ready() {
 			defer d.Unlock()
 			if !s.queue.Finished() {
@@ -106,11 +106,12 @@ func (s *Subscription) poll() (_ Event, arrival <-chan struct{}) {
 
 // unpack turns a batch into events, with one allocation for all of its messages.
 func (s *Subscription) unpack(b *batch.Batch, via peer.ID) {
-	messages, events := make([]Message, 0, int(b.Count)-b.Stubs), s.buffer[:0]
+	messages, events := make([]Message, 0, b.Shown()), s.buffer[:0]
 	topic.Unpack(b,
 		func(seq uint64, payload []byte) {
 			messages = append(messages, newMessage(s.topic.String(), &b.Header, via, seq, payload))
-			events = append(events, &messages[len(messages)-1])
+			m := &messages[len(messages)-1]
+			m.ValidatorData, events = b.Note(seq).Data, append(events, m)
 		},
 		func(gap topic.Event) { events = append(events, newEvent(gap)) })
 	s.ready, s.buffer = events, events

@@ -2,8 +2,10 @@ package gossip
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -14,6 +16,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -62,7 +65,7 @@ func (n *Node) join(name string, opts []TopicOption) (handle, error) {
 	var first bool
 	for err == nil && h.state == nil { // A topic that turns out to be leaving gets a successor.
 		if h, first, err = n.topicToJoin(name, cfg, h.driver); err == nil && h.state == nil {
-			h.state, err = joinAgain(h.driver, cfg)
+			h.state, err = n.joinAgain(h.driver, cfg)
 		}
 	}
 	if err != nil {
@@ -93,11 +96,14 @@ func (n *Node) topicToJoin(name string, cfg topicConfig, leaving *driver.Topic) 
 }
 
 // joinAgain returns no handle and no error if t is leaving.
-func joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error) {
+func (n *Node) joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error) {
 	t.Enter()
 	defer t.Exit()
 	switch {
 	case t.Core().Leaving():
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.noteOwed(t)
 	case cfg.topicWide != "":
 		return nil, fmt.Errorf("%s applies to the whole topic, which is joined already: pass it to the first Join", cfg.topicWide)
 	case !cfg.secret.Equal(t.Config().Secret):
@@ -108,6 +114,17 @@ func joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error) {
 	return t.Core().Open(cfg.replay), nil
 }
 
+// noteOwed keeps a rejoin from earning us a burst that the others do not allow. It needs both locks.
+func (n *Node) noteOwed(t *driver.Topic) {
+	const mostTopics = 1024
+	if owed, now := t.Core().Owed(), time.Now(); owed > 0 {
+		maps.DeleteFunc(n.owedUntil, func(_ string, until time.Time) bool { return until.Before(now) })
+		if until, known := n.owedUntil[t.Name()]; (known || len(n.owedUntil) < mostTopics) && until.Before(now.Add(owed)) {
+			n.owedUntil[t.Name()] = now.Add(owed)
+		}
+	}
+}
+
 func (n *Node) driverConfig(name string, cfg topicConfig) driver.Config {
 	self := batch.Source{Publisher: n.host.ID(), Epoch: 1 + rand.Uint64N(1<<64-1)}
 	c := driver.Config{
@@ -116,15 +133,47 @@ func (n *Node) driverConfig(name string, cfg topicConfig) driver.Config {
 			Self: self, Active: cfg.active, Passive: cfg.passive, MaxMessageSize: n.cfg.maxMessageSize, Timeout: n.cfg.timeout,
 			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience,
 			Confirmations: cfg.confirmations, Clients: cfg.clients, PublishOnly: cfg.publishOnly, EarlyRelay: cfg.earlyRelay,
+			Validate: cfg.validator != nil, Judging: topic.Judging{IDs: cfg.messageID != nil, Concurrency: cfg.concurrency, Rate: cfg.rate},
 		},
 		Filter: topic.Filter{Self: self.Publisher, MaxMessageSize: n.cfg.maxMessageSize, Blocked: n.gate.Blocked, Admission: cfg.admission},
 	}
-	if validator := cfg.validator; validator != nil {
-		c.Validator = func(ctx context.Context, h *batch.Header, via peer.ID, seq uint64, payload []byte) error {
-			return validator(ctx, new(newMessage(name, h, via, seq, payload)))
+	if cfg.rate.Limits() {
+		c.Topic.Owed = max(time.Until(n.owedUntil[name]), 0)
+	}
+	if cfg.validator != nil || cfg.messageID != nil {
+		c.Verdict = verdictOf
+		c.Examine = func(ctx context.Context, h *batch.Header, via peer.ID, seq uint64, payload []byte) (batch.Note, error) {
+			return cfg.examine(ctx, new(newMessage(name, h, via, seq, payload)))
 		}
 	}
 	return c
+}
+
+func (c *topicConfig) examine(ctx context.Context, m *Message) (note batch.Note, err error) {
+	if c.validator != nil {
+		if err := c.validator(ctx, m); err != nil {
+			return note, err
+		}
+	}
+	if note.Data = m.ValidatorData; c.messageID != nil {
+		if id := c.messageID(m); id != "" {
+			digest := sha256.Sum256([]byte(id))
+			note.ID = batch.ID(digest[:])
+		}
+	}
+	return note, nil
+}
+
+func verdictOf(err error) judge.Verdict {
+	switch {
+	case err == nil:
+		return judge.Accept
+	case errors.Is(err, ErrInvalid):
+		return judge.Invalid
+	case errors.Is(err, ErrLater):
+		return judge.Later
+	}
+	return judge.Reject
 }
 
 // Ended takes a topic out of line, and starts the one whose turn it then is.
@@ -132,6 +181,7 @@ func (n internals) Ended(t *driver.Topic) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.duplicates += t.Core().Stats().Duplicates
+	n.noteOwed(t)
 	wasFirst := n.topics[t.Name()][0] == t
 	line := slices.DeleteFunc(n.topics[t.Name()], func(other *driver.Topic) bool { return other == t })
 	if len(line) == 0 {
@@ -233,6 +283,53 @@ func (t *Topic) Neighbors() []peer.ID {
 	return t.driver.Core().Neighbors()
 }
 
+// Revalidate has the messages that wait with [ErrLater] judged again, and does not wait for
+// that. Call it when what they lack has come by another way. A validator may call it.
+func (t *Topic) Revalidate() {
+	defer runtime.KeepAlive(t)
+	t.driver.Step(t.driver.Core().Revalidate)
+}
+
+// Standings returns what the node remembers of peers' conduct in the topic, in no
+// particular order. It returns none once the handle has ended.
+func (t *Topic) Standings() (all []Standing) {
+	defer runtime.KeepAlive(t)
+	t.driver.Enter()
+	defer t.driver.Exit()
+	if t.state.Closed() {
+		return nil
+	}
+	for _, r := range t.driver.Core().Standings() {
+		all = append(all, Standing{
+			Peer: r.Peer, Score: r.Score(), Kept: r.Kept, Broken: r.Broken, Invalid: r.Invalid, Delay: r.Delay, Opinion: r.Opinion,
+		})
+	}
+	return all
+}
+
+// SetOpinion adds the application's own judgement of a peer, from -1 to 1, to its [Standing] in
+// the topic. It replaces an earlier one, and does not fade: 0 withdraws it. At -1 the peer is
+// shunned. No opinion outweighs [ErrInvalid]. A topic keeps opinions of up to 4096 peers.
+func (t *Topic) SetOpinion(p peer.ID, opinion float64) error {
+	defer runtime.KeepAlive(t)
+	t.driver.Enter()
+	defer t.driver.Exit()
+	var err error
+	switch {
+	case t.state.Closed():
+		err = ErrClosed
+	case !(opinion >= -1 && opinion <= 1):
+		err = fmt.Errorf("%v is not from -1 to 1", opinion)
+	case checkPeers([]peer.AddrInfo{{ID: p}}) != nil:
+		err = fmt.Errorf("the peer ID %.64q is malformed: parse text with peer.Decode, not with a cast", string(p))
+	case p == t.driver.Config().Topic.Self.Publisher:
+		err = errors.New("the peer is this node")
+	case !t.driver.Core().SetOpinion(p, opinion):
+		err = errors.New("too many peers have one: withdraw some with 0")
+	}
+	return t.errorf("set an opinion in", err)
+}
+
 // WaitNeighbors waits until the topic has at least n neighbours, and has even a client
 // look for that many. Its error names the peers that were tried, and what came of each.
 // It fails at once if n is more than the active view holds; see [WithViewSizes].
@@ -258,8 +355,8 @@ func (t *Topic) WaitNeighbors(ctx context.Context, n int) error {
 // sent. Nil does not mean that it has arrived: see [Topic.Flush] and [WithReceipt].
 //
 // With no neighbour, the message waits for the first one, for up to the history's
-// age. Publish itself waits only while readers are behind (see [WithPatience]), or
-// while unconfirmed messages fill the history and a neighbour may yet take them.
+// age. Publish itself waits only for [WithRateLimit], while readers are behind (see [WithPatience]),
+// or while unconfirmed messages fill the history and a neighbour may yet take them.
 //
 // The error matches [ErrTooLarge], [ErrRejected], [ErrClosed] or ctx.Err() if that
 // is its cause, and [ErrUndelivered] for [ToNeighbors] with no neighbour.
@@ -273,9 +370,9 @@ func (t *Topic) Publish(ctx context.Context, data []byte, opts ...PublishOption)
 		}
 		cfg = *parsed
 	}
-	err := t.check(ctx, data)
+	note, err := t.check(ctx, data)
 	if err == nil {
-		err = t.publish(ctx, data, cfg)
+		err = t.publish(ctx, data, note, cfg)
 	} else if t.closed() {
 		err = ErrClosed
 	}
@@ -283,28 +380,32 @@ func (t *Topic) Publish(ctx context.Context, data []byte, opts ...PublishOption)
 }
 
 // check does what can be done for a message without the lock.
-func (h handle) check(ctx context.Context, data []byte) error {
+func (h handle) check(ctx context.Context, data []byte) (note batch.Note, err error) {
 	cfg := h.driver.Config()
 	if limit := cfg.Topic.MaxMessageSize; len(data) > limit {
-		return fmt.Errorf("%w: %d bytes, WithMaxMessageSize is %d", ErrTooLarge, len(data), limit)
+		return note, fmt.Errorf("%w: %d bytes, WithMaxMessageSize is %d", ErrTooLarge, len(data), limit)
 	}
-	if err := ctx.Err(); err != nil || cfg.Validator == nil {
-		return err
+	if err := ctx.Err(); err != nil || cfg.Examine == nil {
+		return note, err
 	}
 	if h.closed() {
-		return ErrClosed
+		return note, ErrClosed
 	}
 	unsigned := &batch.Header{Source: cfg.Topic.Self, Time: time.Now().UnixNano()}
-	if err := cfg.Validator(ctx, unsigned, unsigned.Publisher, 0, data); err != nil {
-		return fmt.Errorf("%w: %w", ErrRejected, err)
+	if cfg.Topic.Validate {
+		data = slices.Clone(data) // ValidatorData may point into it, and the caller may reuse its own.
 	}
-	return nil
+	if note, err = cfg.Examine(ctx, unsigned, unsigned.Publisher, 0, data); err != nil {
+		return note, fmt.Errorf("%w: %w", ErrRejected, err)
+	}
+	return note, nil
 }
 
-func (h handle) publish(ctx context.Context, data []byte, cfg publishConfig) error {
+func (h handle) publish(ctx context.Context, data []byte, note batch.Note, cfg publishConfig) error {
 	d := h.driver
 	// Most messages of a fast publisher only join the open draft, and need no step.
 	if d.Lock(); cfg.receipt == nil && !cfg.direct && h.state.Append(data) {
+		h.state.Annotate(note)
 		d.Unlock()
 		return nil
 	}
@@ -321,7 +422,10 @@ func (h handle) publish(ctx context.Context, data []byte, cfg publishConfig) err
 	case err != nil:
 		return err
 	}
-	return d.Publish(h.state, data, cfg.direct, receiptFor(d, cfg.receipt))
+	if err = d.Publish(h.state, data, cfg.direct, receiptFor(d, cfg.receipt)); err == nil {
+		h.state.Annotate(note)
+	}
+	return err
 }
 
 // receiptFor words an outcome while the topic still knows why, for a call outside the lock.

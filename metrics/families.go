@@ -101,6 +101,22 @@ var topicFamilies = []family[gossip.TopicStats]{{
 }, {
 	name: "topic_uncertain_gaps_total", help: "Gaps whose messages cannot be counted, and may be none.",
 	value: func(s gossip.TopicStats) float64 { return float64(s.Uncertain) },
+}, {
+	name: "topic_doubted_neighbors", help: "Neighbours whose standing is below a stranger's.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Doubted) },
+}, {
+	name: "topic_shunned_peers", help: "Peers that get no link, and whose messages are rejected.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Shunned) },
+}, {
+	name: "topic_deferred_messages", help: "Messages that the validator cannot judge yet.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Deferred) },
+}, {
+	name: "topic_withheld_messages_total", help: "Messages that this node kept from its readers, by reason.",
+	label: "reason", values: map[string]func(gossip.TopicStats) float64{
+		"invalid": func(s gossip.TopicStats) float64 { return float64(s.Invalid) },
+		"excess":  func(s gossip.TopicStats) float64 { return float64(s.Excess) },
+		"repeats": func(s gossip.TopicStats) float64 { return float64(s.Repeats) },
+	},
 }}
 
 // series is a family with every label but the topic filled in.

@@ -37,6 +37,7 @@ func newTopicTotals() *topicTotals {
 func (t *topicTotals) update(current map[string]gossip.TopicStats) map[string]gossip.TopicStats {
 	for label, total := range t.totals {
 		total.Neighbors, total.Clients, total.Servers, total.HistoryBytes = 0, 0, 0, 0
+		total.Doubted, total.Shunned, total.Deferred = 0, 0, 0
 		t.totals[label] = total
 	}
 	for _, topic := range slices.Sorted(maps.Keys(current)) {
@@ -64,6 +65,9 @@ func add(total, before, now gossip.TopicStats) gossip.TopicStats {
 	total.Clients += now.Clients
 	total.Servers += now.Servers
 	total.HistoryBytes += now.HistoryBytes
+	total.Doubted += now.Doubted
+	total.Shunned += now.Shunned
+	total.Deferred += now.Deferred
 
 	sums, was, is := counters(&total), counters(&before), counters(&now)
 	for i := range is {
@@ -78,7 +82,7 @@ func add(total, before, now gossip.TopicStats) gossip.TopicStats {
 }
 
 func counters(s *gossip.TopicStats) []*uint64 {
-	return []*uint64{&s.Published, &s.Delivered, &s.Copies, &s.Repairs, &s.Lagged, &s.Expired, &s.Rejected, &s.Uncertain}
+	return []*uint64{&s.Published, &s.Delivered, &s.Copies, &s.Repairs, &s.Lagged, &s.Expired, &s.Rejected, &s.Uncertain, &s.Invalid, &s.Excess, &s.Repeats}
 }
 
 // escape quotes a name unless it is plain text. A label must be UTF-8, which a

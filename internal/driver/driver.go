@@ -52,7 +52,7 @@ type Shared struct {
 // Config is what one topic is made with.
 type Config struct {
 	Name   string
-	Topic  topic.Config // but for Rand and Validate
+	Topic  topic.Config // but for Rand
 	Filter topic.Filter
 	Secret *secret.Secret // nil for a public topic
 	Validation
@@ -76,16 +76,15 @@ type Topic struct {
 	waiters []*waiter
 	usage   budget.Usage // as Memory has counted it
 
-	peers     peers
-	search    search
-	signing   bool // a goroutine seals the drafts
-	validator validator
-	receipts  receipts
+	peers    peers
+	search   search
+	signing  bool // a goroutine seals the drafts
+	receipts receipts
 }
 
 // New returns a topic that stays off the network until Start, and its first handle.
 func New(shared *Shared, cfg Config) (*Topic, *topic.Handle) {
-	cfg.Topic.Rand, cfg.Topic.Validate = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), cfg.judges()
+	cfg.Topic.Rand = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	t := &Topic{Shared: shared, cfg: cfg, names: cfg.Secret.Names(cfg.Name), made: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.core = topic.New(t.made, cfg.Topic, env{t})
@@ -181,7 +180,6 @@ func (t *Topic) setTimer() {
 
 func (t *Topic) end() {
 	task.Stop(t.timer)
-	t.validator.end()
 	t.peers.byID, t.search.addrs = nil, nil
 	if t.names.Private() {
 		t.Private.Remove(t)

@@ -59,7 +59,7 @@ func (a *Assembly) holder(l *link) *holder {
 
 // newJob returns the job of a batch that l has brought.
 func (u *upstream) newJob(s *source, l *link, b *batch.Batch, born instant) *Job {
-	j := &Job{Batch: b, Via: l.peer, source: s, link: l, born: born, arrived: u.now}
+	j := &Job{Batch: b, Via: l.peer, Voucher: l.voucher(), source: s, link: l, born: born, arrived: u.now}
 	if b.IsOutline() {
 		j.assembly = &Assembly{job: j, outline: b, missing: b.Manifest.Pieces()}
 	}
@@ -161,7 +161,7 @@ func (u *upstream) addPiece(a *Assembly, from *link, i int, piece []byte) {
 	a.pieces[i], a.missing = piece, a.missing-1
 	a.job.arrived, a.job.source.waitingSince = u.now, never // A hole's time runs from the last progress.
 	u.sources.touch(a.job.source, u.now)
-	if u.relaysEarly() {
+	if u.relaysEarly() && !u.shunsPublisher(a.job.source) {
 		u.down.announcePiece(a, i)
 	}
 	if a.missing == 0 {

@@ -79,7 +79,7 @@ func TestTreeWithFullBuffersLetsNeighborFillTheHoleThatItsBatchesWaitFor(t *test
 	s.dataFrom("a", 1, 3)
 	s.validate(true)
 	s.SetBuffersFull(true)
-	if s.dataFrom("a", 2); len(s.jobs) != 1 {
+	if s.dataFrom("a", 2); len(s.jobs) != 2 { // It, and the one that waited.
 		t.Fatalf("the missing batch was turned away: %q", s.taken())
 	}
 }

@@ -159,8 +159,8 @@ func TestValidatorSeesBatchesInOrderBeforeAnyoneElse(t *testing.T) {
 	s.hear("b", wire.Graft{Source: pub})
 	s.dataFrom("pub", 1, 2, 2)
 	s.expect("pub: graft 0", "b: scout 1")
-	if len(s.jobs) != 1 {
-		t.Fatalf("the validator has %d batches of one publisher", len(s.jobs))
+	if len(s.jobs) != 2 || s.jobs[0].Batch.First != 1 || s.jobs[0].Line() != s.jobs[1].Line() {
+		t.Fatalf("the validator has %d batches, want each once, in order and in one line", len(s.jobs))
 	}
 	s.validate(false)
 	s.expect("deliver 1 rejected", "b: data 1 scouted", "pub: confirm 1 unread 1 but [{1 1}]")

@@ -6,6 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/standing"
 )
 
 // jobPhase is where a received batch waits. It only moves forward, and may skip a phase.
@@ -14,15 +15,17 @@ type jobPhase uint8
 const (
 	unbuffered jobPhase = iota
 	early               // beyond a hole, or with a payload left out
-	inLine              // for the validator, which has the first of each line
+	inLine              // with the validator
 	released            // delivered or dropped
 )
 
 // A Job is a batch that has been received and is not delivered yet.
 type Job struct {
-	// While the validator has the job, only its own calls of Validated change Batch.
+	// While the job is in line, only calls of Validated change Batch.
 	Batch *batch.Batch
 	Via   peer.ID
+	// Voucher, unless it is "", is a neighbour that says it validates, and sent all of the batch or its outline.
+	Voucher peer.ID
 
 	source   *source // nil for a direct batch
 	link     *link   // that brought it, and whose quota it takes
@@ -36,38 +39,67 @@ type Job struct {
 	end      *batch.Header // instead of Batch, when nothing follows the lost ones
 }
 
-// A line is batches that the validator must see in order.
+// A line is batches whose verdicts must come in order.
 type line struct {
 	jobs  []*Job
 	bytes int
+}
+
+// Line returns what is equal for the jobs whose calls of Validated must be in order.
+func (j *Job) Line() any {
+	if j.source == nil {
+		return &j.link.direct.line
+	}
+	return &j.source.line
+}
+
+func (l *link) voucher() peer.ID {
+	if l.validates {
+		return l.peer
+	}
+	return ""
+}
+
+func (t *tables) shunsPublisher(s *source) bool {
+	return t.cfg.Standing.Of(t.now, s.id.Publisher).Score() <= standing.Shunned
+}
+
+// RoomInLine returns how many bytes may wait for the validator before later ones are held back.
+func (t *Tree) RoomInLine() int {
+	if t.up.buffer.full {
+		return 0
+	}
+	return t.allowance() / 2
+}
+
+// Wall returns what the wall clock shows, unless it has been set back.
+func (t *Tree) Wall(now time.Time) time.Time {
+	t.setTime(now)
+	return t.wall()
 }
 
 // enqueue puts a job in line for the validator.
 func (b *buffer) enqueue(l *line, j *Job) {
 	b.charge(j, inLine)
 	l.jobs, l.bytes = append(l.jobs, j), l.bytes+j.charged
-	if len(l.jobs) == 1 {
+	if j.Batch != nil {
 		b.env.Validate(j)
 	}
 }
 
-// dequeue returns the first of a line, and starts the validator on the next. Jobs
-// with nothing to validate come out with the one before them.
+// dequeue returns the first of a line. Jobs with nothing to validate come out with the one before them.
 func (b *buffer) dequeue(l *line) (done []*Job) {
 	for len(done) == 0 || len(l.jobs) > 0 && l.jobs[0].Batch == nil {
 		done, l.bytes = append(done, l.jobs[0]), l.bytes-l.jobs[0].charged
 		l.jobs = dropFirst(l.jobs)
 	}
-	if len(l.jobs) > 0 {
-		b.env.Validate(l.jobs[0])
-	}
 	return done
 }
 
-// abandon empties a line. The validator's job stays charged until it comes back.
+// abandon empties a line. Its jobs stay charged until they come back.
 func (b *buffer) abandon(l *line) {
-	for _, j := range l.jobs[min(1, len(l.jobs)):] {
-		b.release(j)
+	if len(l.jobs) > 0 {
+		b.env.DropLine(l)
 	}
 	*l = line{}
 }

@@ -136,7 +136,7 @@ func (r *reporter) tellAll(sources []*source, l *link) (told bool) {
 }
 
 func (r *reporter) answer() wire.Answer {
-	return wire.Answer{Age: r.now - r.sources.horizon, Clock: r.wall().UnixNano(), Validates: !r.relaysEarly()}
+	return wire.Answer{Age: r.now - r.sources.horizon, Clock: r.wall().UnixNano(), Validates: !r.relaysEarly() && !r.cfg.Lenient}
 }
 
 // moveHorizon makes us want nothing from before a time.

@@ -129,6 +129,8 @@ func (s *script) Offer(to peer.ID, d wire.Data) bool {
 
 func (s *script) Validate(j *Job) { s.jobs = append(s.jobs, j) }
 
+func (*script) DropLine(any) {}
+
 func (s *script) Deliver(d Delivery) int {
 	s.log("deliver %d%s", d.Batch.First, flag(d.Batch.Stubs > 0, "rejected"))
 	s.entries = append(s.entries, d.Entry)

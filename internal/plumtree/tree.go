@@ -37,6 +37,7 @@ type Config struct {
 	Timeout        time.Duration  // how long a neighbour may owe us something
 	Validate       bool           // batches pass through Env.Validate
 	EarlyRelay     bool           // pieces are passed on before that
+	Lenient        bool           // no validator of the application's is behind Env.Validate, so we vouch for nothing
 	Standing       *standing.Book // its times count from New
 }
 
@@ -46,8 +47,10 @@ type Env interface {
 	Send(to peer.ID, m wire.Broadcast)
 	// Offer queues data if there is room. If not, [Tree.Resume] is due once there is.
 	Offer(to peer.ID, d wire.Data) bool
-	// Validate asks for a later call of [Tree.Validated].
+	// Validate asks for later calls of [Tree.Validated], in the order of the job's line.
 	Validate(j *Job)
+	// DropLine says that a line's jobs need no verdict. Each is still to come back whole, in any order.
+	DropLine(line any)
 	// Join asks for a later call of [Tree.Joined].
 	Join(a *Assembly)
 	// Receiving reports whether a frame of a neighbour's is arriving, however slowly.

@@ -280,7 +280,7 @@ func (u *upstream) receive(s *source, j *Job, last uint64) {
 	for i := range s.edges {
 		s.edges[i].attempt = untried
 	}
-	if len(s.line.jobs) == 0 && (!u.cfg.Validate || j.Batch == nil) {
+	if len(s.line.jobs) == 0 && (j.Batch == nil || !u.cfg.Validate && !u.shunsPublisher(s)) {
 		u.accept(s, j)
 	} else {
 		u.buffer.enqueue(&s.line, j)

@@ -49,6 +49,7 @@ type traits struct {
 	// tamper, unless it is nil, makes the node hostile: it returns what goes out in place of m, or nil.
 	tamper func(to *node, m wire.Message) wire.Message
 	ip     string // shared with others, or empty
+	habits
 }
 
 // A node is one run of one peer's program. A restart makes a new node with the
@@ -287,7 +288,7 @@ func (n *node) Send(to wire.Contact, m wire.Message) {
 	}
 	if m = (wire.Supported &^ (n.lacks | e.far.node.lacks)).Restrict(m); m != nil {
 		if d, ok := m.(wire.Data); ok && !d.Batch.IsOutline() {
-			d.Batch = d.Batch.Plain() // A whole batch has no manifest on the wire.
+			d.Batch = d.Batch.Plain().With(nil) // A whole batch has no manifest or notes on the wire.
 			m = d
 		}
 		n.w.trace(n, to.ID, m)

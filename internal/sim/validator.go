@@ -4,22 +4,32 @@ import (
 	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
 )
 
-const slowValidator = 25 * time.Millisecond
+// habits is how a node's application judges, beyond what it dislikes.
+type habits struct {
+	// examine, unless it is nil, has the last word on a message that the node does not dislike.
+	examine func(h *batch.Header, seq uint64, payload []byte) (judge.Verdict, batch.Note)
+}
 
-// Validate judges one message at a time. A slow validator reports each, as the driver's does.
-func (n *node) Validate(j *plumtree.Job) { n.judge(j, j.Batch, j.Batch.First) }
+// Validate judges one message after another, and returns as soon as the driver would.
+func (n *node) Validate(c *judge.Call) { n.judge(c, n.w.now) }
 
-func (n *node) judge(j *plumtree.Job, b *batch.Batch, seq uint64) {
-	n.w.after(n.w.upTo(n.judging), func() {
-		b = b.Strip(func(other uint64, payload []byte) bool { return other == seq && n.rejects(payload) })
-		if seq == b.Last() || n.judging > slowValidator {
-			n.step(func() { n.topic.Validated(j, b, seq) })
+func (n *node) judge(c *judge.Call, start instant) {
+	n.w.after(n.w.upTo(max(n.judging, time.Nanosecond)), func() {
+		switch seq, payload := c.Next(); {
+		case n.judging > 0 && n.rejects(payload):
+			c.Decide(judge.Reject, batch.Note{})
+		case n.examine != nil:
+			c.Decide(n.examine(c.Header, seq, payload))
+		default:
+			c.Decide(judge.Accept, batch.Note{})
 		}
-		if seq < b.Last() {
-			n.judge(j, b, seq+1)
+		if c.More() && n.w.now-start < judge.ReportEvery {
+			n.judge(c, start)
+		} else {
+			n.step(func() { n.topic.Judged(c) })
 		}
 	})
 }

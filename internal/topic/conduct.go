@@ -15,6 +15,18 @@ func (t *Topic) SetOpinion(p peer.ID, opinion float64) bool {
 	return t.book.SetOpinion(t.now, p, opinion)
 }
 
+// Distrusted counts the neighbours whose standing is below a stranger's, and the peers that are shunned.
+func (t *Topic) Distrusted() (doubted, shunned int) {
+	for _, r := range t.Standings() {
+		if score := r.Score(); score <= standing.Shunned {
+			shunned++
+		} else if score < 0 && t.neighbors.find(r.Peer) != nil {
+			doubted++
+		}
+	}
+	return doubted, shunned
+}
+
 func (t *Topic) shuns(p peer.ID) bool { return t.book.Of(t.now, p).Score() <= standing.Shunned }
 
 func (t *Topic) dropIfShunned(p peer.ID) {

@@ -45,7 +45,7 @@ func gapSource(b *batch.Batch) batch.Source {
 	return b.Source
 }
 
-// Unpack passes on a batch's messages in order, with a gap for each run of stubs.
+// Unpack passes on a batch's messages in order, but for repeats, with a gap for each run of stubs.
 // It reads nothing but the batch, and so needs no step.
 func Unpack(b *batch.Batch, message func(seq uint64, payload []byte), gap func(Event)) {
 	rejected := Event{Kind: GapRejected, Source: gapSource(b)}
@@ -57,7 +57,7 @@ func Unpack(b *batch.Batch, message func(seq uint64, payload []byte), gap func(E
 			gap(rejected)
 			rejected.Count = 0
 		}
-		if !item.Stub {
+		if !item.Stub && !b.Note(seq).Repeat {
 			message(seq, item.Bytes)
 		}
 	}

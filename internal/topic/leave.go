@@ -276,5 +276,5 @@ func (t *Topic) end() {
 		t.handles[0].end()
 	}
 	t.stats = t.Stats()
-	t.view, t.tree, t.history, t.neighbors, t.readers = nil, nil, nil, nil, readers{}
+	t.view, t.tree, t.judge, t.history, t.neighbors, t.readers = nil, nil, nil, nil, nil, readers{}
 }

@@ -59,6 +59,7 @@ type ledger struct {
 	pacer    pacer
 	directs  sentBatches // unsettled; the history has those of the other lane
 	unsealed int         // bytes in drafts, and with the signer
+	datedAt  instant     // when the signer took its draft
 
 	heardAt    instant // when a neighbour last settled a message, or we lost one
 	membersDue instant // when clients' confirmations count without a member's; 0 while none waits for that

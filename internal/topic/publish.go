@@ -27,7 +27,7 @@ const (
 func (t *Topic) Room(size int, direct bool) bool {
 	l := &t.ledger
 	switch {
-	case l.drafts.queue.Len() >= maxDrafts:
+	case l.drafts.queue.Len() >= maxDrafts, !t.throttle.Allows(t.now):
 		return false
 	case direct:
 		return l.directs.bytes+l.unsealed <= t.tree.Allowance()
@@ -39,6 +39,7 @@ func (t *Topic) Room(size int, direct bool) bool {
 // The receipt, unless it is nil, is called once, within a step.
 func (h *Handle) Publish(payload []byte, direct bool, receipt func(Outcome)) {
 	h.topic.stats.Published++
+	h.topic.throttle.Take(len(payload))
 	h.topic.ledger.assign(h, payload, direct, receipt)
 }
 
@@ -46,11 +47,18 @@ func (h *Handle) Publish(payload []byte, direct bool, receipt func(Outcome)) {
 // draft that waits already. It needs no step, which spares a fast publisher the clock.
 func (h *Handle) Append(payload []byte) bool {
 	l := &h.topic.ledger
-	ok := !h.Closed() && l.drafts.open(len(payload), false) != nil && len(payload) < l.slack()
+	ok := !h.Closed() && l.drafts.open(len(payload), false) != nil && len(payload) < l.slack() && h.topic.throttle.Allows(l.now)
 	if ok {
 		h.Publish(payload, false, nil)
 	}
 	return ok
+}
+
+// Annotate gives a note to the message that has just been published, under the same lock.
+func (h *Handle) Annotate(n batch.Note) {
+	if !n.IsZero() {
+		h.topic.ledger.drafts.queue.Back().builder.Annotate(n)
+	}
 }
 
 // Unsettled returns how many of our messages await their outcome. It may be called at any time.
@@ -69,11 +77,14 @@ func (t *Topic) NextDraft(wall time.Time) *Draft {
 	}
 	d := t.ledger.drafts.queue.PopFront()
 	d.header.Source, d.header.Time = t.cfg.Self, wall.UnixNano()
+	t.ledger.datedAt = t.now
 	return d
 }
 
 // Seal sends the batch of the last draft.
 func (t *Topic) Seal(b *batch.Batch) {
+	t.throttle.Signed(t.ledger.datedAt, b)
+	t.judge.Published(t.now, b.Notes())
 	if b.Direct {
 		t.readers.deliver(plumtree.Delivery{Batch: b, Via: b.Publisher})
 	}

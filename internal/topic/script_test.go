@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -29,7 +30,6 @@ type script struct {
 	handle   *Handle
 	out      map[peer.ID][]wire.Message
 	outcomes []Outcome
-	jobs     []*plumtree.Job
 	moving   bool
 }
 
@@ -54,7 +54,7 @@ func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
 }
 
 func (s *script) Send(to wire.Contact, m wire.Message) { s.out[to.ID] = append(s.out[to.ID], m) }
-func (s *script) Validate(j *plumtree.Job)             { s.jobs = append(s.jobs, j) }
+func (*script) Validate(*judge.Call)                   {}
 func (s *script) Receiving(peer.ID) bool               { return false }
 func (s *script) Join(*plumtree.Assembly)              {}
 func (s *script) Moving(peer.ID) bool                  { return s.moving }

@@ -7,6 +7,7 @@
 //	hyparview.View  who our neighbours are
 //	plumtree.Tree   how batches travel
 //	history.Store   the batches that we hold
+//	judge.Judge     which message the validator sees next
 //	standing.Book   what each peer's word has been worth
 //	ledger          our own messages, from Publish to their outcome
 //	readers         what each subscription has yet to read
@@ -26,6 +27,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hyparview"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/standing"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
@@ -57,9 +59,10 @@ type Config struct {
 	Replay          time.Duration // we also want what was published this long before New
 	Patience        time.Duration // how long an unread message holds Publish back
 	Timeout         time.Duration // how long a neighbour may owe us something
-	Validate        bool          // batches pass through Env.Validate
+	Validate        bool          // the application has a validator, behind Env.Validate
 	EarlyRelay      bool          // pieces are passed on before that
 	Rand            *rand.Rand
+	Judging
 }
 
 // Env takes a Topic's effects. Its methods must not call back into the Topic.
@@ -85,8 +88,8 @@ type Env interface {
 	Dialable() Dialable
 	// WantPeers invites a later call of [Topic.Suggest].
 	WantPeers()
-	// Validate asks for a later call of [Topic.Validated].
-	Validate(j *plumtree.Job)
+	// Validate asks for a later call of [Topic.Judged].
+	Validate(c *judge.Call)
 	// Unreported tells of undelivered messages that no call is there to return.
 	Unreported(count uint64)
 }
@@ -98,10 +101,12 @@ type Topic struct {
 	env Env
 	step
 
-	view    *hyparview.View
-	tree    *plumtree.Tree
-	history *history.Store
-	book    standing.Book
+	view     *hyparview.View
+	tree     *plumtree.Tree
+	history  *history.Store
+	book     standing.Book
+	judge    *judge.Judge
+	throttle judge.Throttle
 
 	neighbors neighbors
 	ledger    ledger
@@ -123,6 +128,7 @@ type Stats struct {
 	Published, Delivered      uint64
 	Lagged, Expired, Rejected uint64
 	Uncertain                 uint64 // gaps, not messages
+	Judged                    judge.Counters
 }
 
 // New returns the Topic of a node that joins now.
@@ -135,8 +141,9 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 	}, viewEnv{env, t})
 	t.tree = plumtree.New(now, plumtree.Config{
 		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
-		Replay: cfg.Replay, Timeout: cfg.Timeout, Validate: cfg.Validate, EarlyRelay: cfg.EarlyRelay, Standing: &t.book,
+		Replay: cfg.Replay, Timeout: cfg.Timeout, Validate: cfg.judges(), EarlyRelay: cfg.relaysEarly(), Lenient: !cfg.Validate, Standing: &t.book,
 	}, t.history, treeEnv{env, t})
+	t.startJudging()
 	t.ledger = ledger{cfg: &t.cfg, step: &t.step, env: env, neighbors: &t.neighbors, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
 	t.readers = readers{step: &t.step, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
 	if cfg.Confirmations > 1 {
@@ -154,6 +161,7 @@ func (t *Topic) Finish() {
 	if t.Ended() {
 		return
 	}
+	t.judge.Run(t.now)
 	t.settleIfLast()
 	t.advanceHandles()
 	t.fitLevel(1)
@@ -188,7 +196,7 @@ func (t *Topic) Tick() {
 
 // Deadline returns when a step with a Tick is next due, or zero if none is.
 func (t *Topic) Deadline() time.Time {
-	at := min(t.ledger.deadline(), t.readers.deadline(), t.leaveDeadline())
+	at := min(t.ledger.deadline(), t.readers.deadline(), t.leaveDeadline(), t.judge.Deadline(), t.throttle.Deadline(t.now))
 	if t.furtherUntil > t.now {
 		at = min(at, t.furtherUntil)
 	}
@@ -275,12 +283,6 @@ func (t *Topic) Departed(p peer.ID) { t.view.Departed(t.time(), p) }
 // Resume goes on feeding a neighbour whose queue had refused an offer.
 func (t *Topic) Resume(p peer.ID) { t.tree.Resume(t.time(), p) }
 
-// Validated tells up to which seq a job has been judged, with its batch stripped of the
-// payloads rejected so far. The last call for a job is for its whole batch.
-func (t *Topic) Validated(j *plumtree.Job, b *batch.Batch, through uint64) {
-	t.tree.Validated(t.time(), j, b, through)
-}
-
 // Joined takes the result of an assembly's Join.
 func (t *Topic) Joined(a *plumtree.Assembly, b *batch.Batch) { t.tree.Joined(t.time(), a, b) }
 
@@ -316,7 +318,7 @@ func (t *Topic) Parent(id batch.Source) peer.ID { return t.tree.Parent(id) }
 // Stats returns the figures so far. It may be called at any time.
 func (t *Topic) Stats() Stats {
 	if t.tree != nil {
-		t.stats.Counters = t.tree.Counters()
+		t.stats.Counters, t.stats.Judged = t.tree.Counters(), t.judge.Counters()
 	}
 	return t.stats
 }
@@ -334,7 +336,7 @@ func (e treeEnv) Send(to peer.ID, m wire.Broadcast) {
 
 func (e treeEnv) Deliver(d plumtree.Delivery) (readers int) {
 	if b, stats := d.Batch, &e.t.stats; b.Source != e.t.cfg.Self {
-		stats.Delivered += uint64(b.Count) - uint64(b.Stubs)
+		stats.Delivered += uint64(b.Shown())
 		stats.Rejected += uint64(b.Stubs)
 	}
 	return e.t.readers.deliver(d)
