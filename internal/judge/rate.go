@@ -28,7 +28,7 @@ func (r Rate) Limits() bool { return r != Rate{} }
 type load [2]time.Duration
 
 func (r Rate) loadOf(size int) load {
-	return load{time.Second / time.Duration(r.Messages), min(time.Duration(size), 1<<30) * time.Second / time.Duration(r.Bytes)}
+	return load{time.Second / time.Duration(r.Messages), time.Duration(min(size, 1<<30)) * time.Second / time.Duration(r.Bytes)}
 }
 
 // A meter holds the times by which both loads of earlier messages have passed. A message may
