@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -181,4 +182,49 @@ func ExampleWithValidator() {
 	// Output:
 	// <nil>
 	// message is not from the present
+}
+
+// A block is parsed once, waits for its parent, and is delivered once however many publish it.
+func ExampleWithMessageID() {
+	var tip atomic.Uint64
+	validate := func(_ context.Context, m *gossip.Message) error {
+		height, err := strconv.ParseUint(string(m.Data), 10, 64)
+		switch {
+		case err != nil:
+			return fmt.Errorf("%w: %w", gossip.ErrInvalid, err)
+		case height > tip.Load()+1:
+			return gossip.ErrLater
+		}
+		tip.CompareAndSwap(height-1, height)
+		m.ValidatorData = height
+		return nil
+	}
+	id := func(m *gossip.Message) string { return fmt.Sprint(m.ValidatorData) }
+
+	ctx := context.Background()
+	reader, readerHost := loopbackNode()
+	defer readerHost.Close()
+	sub := check(check(reader.Join("blocks", gossip.WithValidator(validate), gossip.WithMessageID(id))).Subscribe())
+
+	miner, minerHost := loopbackNode()
+	defer minerHost.Close()
+	topic := check(miner.Join("blocks", gossip.WithBootstrap(*host.InfoFromHost(readerHost))))
+	for _, block := range []string{"2", "1", "1", "3"} {
+		if err := topic.Publish(ctx, []byte(block)); err != nil {
+			log.Fatal(err)
+		}
+	}
+	defer topic.Leave(ctx) //nolint:errcheck // The reader has had everything by then.
+
+	for event, err := range sub.Events(ctx) {
+		if m, ok := check(event, err).(*gossip.Message); ok {
+			if fmt.Println("block", m.ValidatorData); m.Seq == 4 {
+				return
+			}
+		}
+	}
+	// Output:
+	// block 2
+	// block 1
+	// block 3
 }

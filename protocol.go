@@ -9,7 +9,8 @@
 //  1. Once and in order, or you are told. A subscription gets the messages of
 //     each publisher once and in order. Every message published since its Join is
 //     delivered or counted in a [Gap], unless no member that is left has heard of it.
-//     Where the count cannot be known, the gap says so: see [GapUncertain].
+//     Where the count cannot be known, the gap says so: see [GapUncertain]. Only the
+//     repeats that [WithMessageID] hides are neither.
 //  2. Endings lose nothing. If [Topic.Flush], [Topic.Leave] or [Node.Shutdown]
 //     returns nil, a neighbour has confirmed every earlier message not already
 //     reported as undelivered, and the host can be closed on the next line. A
