@@ -25,6 +25,8 @@ type benchCase struct {
 	countsLoss bool // losses are among its figures, so a loss voids nothing
 }
 
+func (c benchCase) virtual() bool { return strings.HasPrefix(c.name, "simnet/") }
+
 // A scale holds every size that -short reduces.
 type scale struct {
 	span                      time.Duration
@@ -41,7 +43,7 @@ var (
 	fullScale = scale{
 		span: time.Second, swarm: 20, messages: 200, simHosts: 100, simMessages: 50,
 		idleTopics: 100, small: 100, longRun: 10_000_000, oneShotBlock: 1000,
-		midHosts: 60, large: 512 * kib, largeMessages: 5, huge: 16 * kib * kib, slowMessages: 30,
+		midHosts: 60, large: 512 * kib, largeMessages: 3, huge: 16 * kib * kib, slowMessages: 30,
 		settle: 2 * time.Minute, idle: 5 * time.Minute, siege: 200 * time.Second,
 	}
 	shortScale = scale{

@@ -130,10 +130,7 @@ func pick(cases []benchCase, pattern, only string) ([]benchCase, error) {
 
 func run(t *testing.T, cfg config, report, progress io.Writer) []result {
 	cfg.profiles.start(t)
-	var results []result
-	for _, c := range cfg.cases {
-		results = append(results, runCase(t, c, cfg.rounds, progress))
-	}
+	results := runCases(t, cfg.cases, cfg.rounds, progress)
 
 	fmt.Fprintf(report, "%s, %s/%s, %d cores. Rounds: %d.\n",
 		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), cfg.rounds)

@@ -9,9 +9,37 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
+
+// maxParallel bounds the memory of the simulated swarms that run at once.
+const maxParallel = 4
+
+// runCases gives each case the machine to itself, but for those in virtual time. Load cannot
+// change their figures and each keeps only one core busy, so they run side by side, at the end.
+func runCases(t *testing.T, cases []benchCase, rounds int, progress io.Writer) []result {
+	results := make([]result, len(cases))
+	for i, c := range cases {
+		if !c.virtual() {
+			results[i] = runCase(t, c, rounds, progress)
+		}
+	}
+	var running sync.WaitGroup
+	slots := make(chan struct{}, min(runtime.GOMAXPROCS(0), maxParallel))
+	for i, c := range cases {
+		if c.virtual() {
+			slots <- struct{}{}
+			running.Go(func() {
+				defer func() { <-slots }()
+				results[i] = runCase(t, c, rounds, progress)
+			})
+		}
+	}
+	running.Wait()
+	return results
+}
 
 // runCase has the systems take turns, so that a change in the machine's speed
 // falls on all of them. It fails t if a trial breaks down, or if ours is at fault.
@@ -24,10 +52,10 @@ func runCase(t *testing.T, c benchCase, rounds int, progress io.Writer) result {
 		for turn := range r.series {
 			// Each round another system goes first. A void one has nothing more to show.
 			if s := r.series[(turn+round)%len(r.series)]; s.void == "" {
-				start, used := time.Now(), cpuTime(t)
+				start := time.Now()
 				outcome := runTrial(t, c, s, round)
-				fmt.Fprintf(progress, "%-20s %d  %-27s %5.1fs %5.1fs CPU  %s\n",
-					c.name, round+1, s.system.name, time.Since(start).Seconds(), (cpuTime(t) - used).Seconds(), outcome)
+				fmt.Fprintf(progress, "%-20s %d  %-27s %5.1fs  %s\n",
+					c.name, round+1, s.system.name, time.Since(start).Seconds(), outcome)
 			}
 		}
 	}

@@ -96,7 +96,7 @@ func (l idleLoad) measure(t *testing.T, sys system, round int) sample {
 	})
 }
 
-// A hostileLoad is two messages of 1 KiB a second from random honest hosts, while three in ten
+// A hostileLoad is a message of 1 KiB each second from random honest hosts, while three in ten
 // have a validator that passes nothing. There is no warm-up, from which a system could learn who they are.
 type hostileLoad struct {
 	hosts     int
@@ -112,7 +112,7 @@ func hang(ctx context.Context) bool {
 func refuse(context.Context) bool { return false }
 
 func (l hostileLoad) measure(t *testing.T, sys system, round int) sample {
-	const interval = time.Second / 2
+	const interval = time.Second
 	return onSimnet(t, scattered, func(t *testing.T, n *simnet) sample {
 		n.add(l.hosts, lineRate)
 		app := application{validators: make(map[int]validator)}
