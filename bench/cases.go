@@ -31,6 +31,7 @@ func (c benchCase) virtual() bool { return strings.HasPrefix(c.name, "simnet/") 
 type scale struct {
 	span                      time.Duration
 	swarm, simHosts, messages int
+	randomMessages            int
 	simMessages, midHosts     int
 	large, largeMessages      int // the size, and how many
 	huge, slowMessages        int
@@ -43,13 +44,13 @@ var (
 	fullScale = scale{
 		span: time.Second, swarm: 20, messages: 200, simHosts: 100, simMessages: 50,
 		idleTopics: 100, small: 100, longRun: 10_000_000, oneShotBlock: 1000,
-		midHosts: 60, large: 512 * kib, largeMessages: 3, huge: 16 * kib * kib, slowMessages: 30,
+		randomMessages: 300, midHosts: 60, large: 512 * kib, largeMessages: 3, huge: 16 * kib * kib, slowMessages: 30,
 		settle: 2 * time.Minute, idle: 5 * time.Minute, siege: 200 * time.Second,
 	}
 	shortScale = scale{
 		span: 20 * time.Millisecond, swarm: 4, messages: 20, simHosts: 12, simMessages: 10,
 		idleTopics: 5, small: 2, longRun: 10_000, oneShotBlock: 2,
-		midHosts: 10, large: 160 * kib, largeMessages: 1, huge: 512 * kib, slowMessages: 2,
+		randomMessages: 10, midHosts: 10, large: 160 * kib, largeMessages: 1, huge: 512 * kib, slowMessages: 2,
 		settle: 10 * time.Second, idle: time.Minute, siege: 4 * time.Second,
 	}
 )
@@ -160,7 +161,8 @@ func simCases(sc scale) []benchCase {
 	}
 	one := steadyLoad{hosts: sc.simHosts, settle: sc.settle, size: kib, warm: 5, messages: sc.simMessages, interval: 100 * time.Millisecond, publishers: theSame}
 	random := one
-	random.publishers = atRandom
+	// A publisher's first message is its slowest, so the figures depend on how many each gets to send.
+	random.publishers, random.messages = atRandom, sc.randomMessages
 	distant := random
 	distant.regions = true
 	large := steadyLoad{hosts: sc.midHosts, settle: sc.settle, size: sc.large, warm: 1, messages: sc.largeMessages, interval: 12 * time.Second, publishers: inTurn}
