@@ -169,8 +169,8 @@ func simCases(sc scale) []benchCase {
 	return []benchCase{
 		steady("one", "one publisher", one),
 		steady("random", "random publishers", random),
-		steady("regions", "five regions, random publishers", distant),
-		steady("large", binarySize(float64(sc.large))+", publishers in turn", large),
+		steady("regions", "five regions", distant),
+		steady("large", binarySize(float64(sc.large)), large),
 		{
 			name: "simnet/idle", systems: simSystems, trial: idleLoad{sc.simHosts, sc.idle}.measure,
 			rows: []row{{bandwidth, fmt.Sprintf("%d simulated hosts, idle: UDP per node per minute", sc.simHosts), metricIdleBytes, kilobytes}},
