@@ -84,6 +84,8 @@ const (
 	Request_KIND_JOIN   Request_Kind = 1 // the sender is new: make room, and introduce it to others
 	Request_KIND_URGENT Request_Kind = 2 // the sender is short of neighbours: make room
 	Request_KIND_MERGE  Request_Kind = 3 // the two lost each other to a failure: make room
+	Request_KIND_NEAR   Request_Kind = 4 // choice: make room if the sender has been measured as near
+	Request_KIND_VISIT  Request_Kind = 5 // choice: a link that takes no slot of either active view
 )
 
 // Enum value maps for Request_Kind.
@@ -93,12 +95,16 @@ var (
 		1: "KIND_JOIN",
 		2: "KIND_URGENT",
 		3: "KIND_MERGE",
+		4: "KIND_NEAR",
+		5: "KIND_VISIT",
 	}
 	Request_Kind_value = map[string]int32{
 		"KIND_SPARE":  0,
 		"KIND_JOIN":   1,
 		"KIND_URGENT": 2,
 		"KIND_MERGE":  3,
+		"KIND_NEAR":   4,
+		"KIND_VISIT":  5,
 	}
 )
 
@@ -220,6 +226,7 @@ type Frame struct {
 	//	*Frame_Shuffle
 	//	*Frame_Trial
 	//	*Frame_Load
+	//	*Frame_Probe
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -508,6 +515,15 @@ func (x *Frame) GetLoad() *Load {
 	return nil
 }
 
+func (x *Frame) GetProbe() *Probe {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Probe); ok {
+			return x.Probe
+		}
+	}
+	return nil
+}
+
 type isFrame_Kind interface {
 	isFrame_Kind()
 }
@@ -615,6 +631,10 @@ type Frame_Load struct {
 	Load *Load `protobuf:"bytes,24,opt,name=load,proto3,oneof"`
 }
 
+type Frame_Probe struct {
+	Probe *Probe `protobuf:"bytes,29,opt,name=probe,proto3,oneof"`
+}
+
 func (*Frame_Data) isFrame_Kind() {}
 
 func (*Frame_Scout) isFrame_Kind() {}
@@ -664,6 +684,8 @@ func (*Frame_Shuffle) isFrame_Kind() {}
 func (*Frame_Trial) isFrame_Kind() {}
 
 func (*Frame_Load) isFrame_Kind() {}
+
+func (*Frame_Probe) isFrame_Kind() {}
 
 // Name says which topic, and which publisher in it, a frame concerns.
 type Name struct {
@@ -734,7 +756,7 @@ type Hello struct {
 	MaxMessageSize uint64                 `protobuf:"varint,3,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"` // the largest payload that the sender takes
 	Timeout        uint64                 `protobuf:"varint,4,opt,name=timeout,proto3" json:"timeout,omitempty"`                                       // how long the sender waits for Progress
 	Record         []byte                 `protobuf:"bytes,5,opt,name=record,proto3" json:"record,omitempty"`                                          // the sender's signed peer record, if it has addresses
-	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension: 1 for what is marked "accounting", 2 "roles", 4 "pieces", 8 "standing"
+	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension: 1 for what is marked "accounting", 2 "roles", 4 "pieces", 8 "standing", 16 "choice"
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -936,6 +958,7 @@ type Request struct {
 	Link          uint64                 `protobuf:"fixed64,1,opt,name=link,proto3" json:"link,omitempty"`
 	Kind          Request_Kind           `protobuf:"varint,2,opt,name=kind,proto3,enum=gossip.pb.Request_Kind" json:"kind,omitempty"`
 	Role          Role                   `protobuf:"varint,3,opt,name=role,proto3,enum=gossip.pb.Role" json:"role,omitempty"`
+	Trade         []byte                 `protobuf:"bytes,4,opt,name=trade,proto3" json:"trade,omitempty"` // choice: the signed peer record of the neighbour that the sender will give up for this link
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -991,11 +1014,19 @@ func (x *Request) GetRole() Role {
 	return Role_ROLE_UNSAID
 }
 
+func (x *Request) GetTrade() []byte {
+	if x != nil {
+		return x.Trade
+	}
+	return nil
+}
+
 // Accept grants a Request.
 type Accept struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Link          uint64                 `protobuf:"fixed64,1,opt,name=link,proto3" json:"link,omitempty"`
 	Role          Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=gossip.pb.Role" json:"role,omitempty"`
+	Trade         []byte                 `protobuf:"bytes,3,opt,name=trade,proto3" json:"trade,omitempty"` // choice: the signed peer record of the neighbour that the sender has given up for this link
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1042,6 +1073,13 @@ func (x *Accept) GetRole() Role {
 		return x.Role
 	}
 	return Role_ROLE_UNSAID
+}
+
+func (x *Accept) GetTrade() []byte {
+	if x != nil {
+		return x.Trade
+	}
+	return nil
 }
 
 // Disconnect ends a link, or refuses or withdraws the Request for it.
@@ -1309,6 +1347,59 @@ func (x *Load) GetClients() uint32 {
 	return 0
 }
 
+// Probe measures the round trip between two members, which need not be neighbours. It is part of choice.
+type Probe struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Nonce         uint64                 `protobuf:"fixed64,1,opt,name=nonce,proto3" json:"nonce,omitempty"` // random, and to be echoed; 0 in the last of an exchange
+	Echo          uint64                 `protobuf:"fixed64,2,opt,name=echo,proto3" json:"echo,omitempty"`   // 0 in the first
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Probe) Reset() {
+	*x = Probe{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Probe) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Probe) ProtoMessage() {}
+
+func (x *Probe) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Probe.ProtoReflect.Descriptor instead.
+func (*Probe) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Probe) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
+func (x *Probe) GetEcho() uint64 {
+	if x != nil {
+		return x.Echo
+	}
+	return 0
+}
+
 // Ask opens a link, or announces its end, and calls for an Answer.
 type Ask struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1319,7 +1410,7 @@ type Ask struct {
 
 func (x *Ask) Reset() {
 	*x = Ask{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1422,7 @@ func (x *Ask) String() string {
 func (*Ask) ProtoMessage() {}
 
 func (x *Ask) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[13]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1435,7 @@ func (x *Ask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ask.ProtoReflect.Descriptor instead.
 func (*Ask) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{13}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Ask) GetLeaving() bool {
@@ -1370,7 +1461,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1473,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[14]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1486,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{14}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Answer) GetAge() uint64 {
@@ -1464,7 +1555,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1567,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[15]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1580,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{15}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Header) GetFirst() uint64 {
@@ -1562,7 +1653,7 @@ type Data struct {
 
 func (x *Data) Reset() {
 	*x = Data{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1665,7 @@ func (x *Data) String() string {
 func (*Data) ProtoMessage() {}
 
 func (x *Data) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[16]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1678,7 @@ func (x *Data) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Data.ProtoReflect.Descriptor instead.
 func (*Data) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{16}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Data) GetHeader() *Header {
@@ -1679,7 +1770,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1782,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[17]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1795,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{17}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Holding) GetSeq() uint64 {
@@ -1739,7 +1830,7 @@ type Pull struct {
 
 func (x *Pull) Reset() {
 	*x = Pull{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +1842,7 @@ func (x *Pull) String() string {
 func (*Pull) ProtoMessage() {}
 
 func (x *Pull) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[18]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +1855,7 @@ func (x *Pull) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pull.ProtoReflect.Descriptor instead.
 func (*Pull) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{18}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Pull) GetSeq() uint64 {
@@ -1792,7 +1883,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +1895,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[19]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1908,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{19}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Piece) GetSeq() uint64 {
@@ -1850,7 +1941,7 @@ type Scout struct {
 
 func (x *Scout) Reset() {
 	*x = Scout{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1862,7 +1953,7 @@ func (x *Scout) String() string {
 func (*Scout) ProtoMessage() {}
 
 func (x *Scout) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[20]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1875,7 +1966,7 @@ func (x *Scout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scout.ProtoReflect.Descriptor instead.
 func (*Scout) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{20}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Scout) GetHeader() *Header {
@@ -1939,7 +2030,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1951,7 +2042,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[21]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1964,7 +2055,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{21}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Notice) GetSeq() uint64 {
@@ -2000,7 +2091,7 @@ type Lack struct {
 
 func (x *Lack) Reset() {
 	*x = Lack{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2103,7 @@ func (x *Lack) String() string {
 func (*Lack) ProtoMessage() {}
 
 func (x *Lack) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[22]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2116,7 @@ func (x *Lack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lack.ProtoReflect.Descriptor instead.
 func (*Lack) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{22}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Lack) GetHeader() *Header {
@@ -2060,7 +2151,7 @@ type Graft struct {
 
 func (x *Graft) Reset() {
 	*x = Graft{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2163,7 @@ func (x *Graft) String() string {
 func (*Graft) ProtoMessage() {}
 
 func (x *Graft) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[23]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2176,7 @@ func (x *Graft) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graft.ProtoReflect.Descriptor instead.
 func (*Graft) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{23}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Graft) GetWatermark() uint64 {
@@ -2111,7 +2202,7 @@ type Prune struct {
 
 func (x *Prune) Reset() {
 	*x = Prune{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[24]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2214,7 @@ func (x *Prune) String() string {
 func (*Prune) ProtoMessage() {}
 
 func (x *Prune) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[24]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2227,7 @@ func (x *Prune) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prune.ProtoReflect.Descriptor instead.
 func (*Prune) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{24}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{25}
 }
 
 // Have says that the sender can supply the seqs from low to watermark.
@@ -2152,7 +2243,7 @@ type Have struct {
 
 func (x *Have) Reset() {
 	*x = Have{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[25]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2255,7 @@ func (x *Have) String() string {
 func (*Have) ProtoMessage() {}
 
 func (x *Have) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[25]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2268,7 @@ func (x *Have) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Have.ProtoReflect.Descriptor instead.
 func (*Have) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{25}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Have) GetLow() uint64 {
@@ -2222,7 +2313,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[26]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2325,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[26]
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2338,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{26}
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Confirm) GetWatermark() uint64 {
@@ -2289,7 +2380,7 @@ var File_go_libp2p_gossip_pb_gossip_proto protoreflect.FileDescriptor
 
 const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\n" +
-	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\xb0\t\n" +
+	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\xda\t\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\x12#\n" +
 	"\x04name\x18\x02 \x01(\v2\x0f.gossip.pb.NameR\x04name\x12\x12\n" +
@@ -2321,7 +2412,8 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\fforward_join\x18\x15 \x01(\v2\x16.gossip.pb.ForwardJoinH\x00R\vforwardJoin\x12.\n" +
 	"\ashuffle\x18\x16 \x01(\v2\x12.gossip.pb.ShuffleH\x00R\ashuffle\x12(\n" +
 	"\x05trial\x18\x17 \x01(\v2\x10.gossip.pb.TrialH\x00R\x05trial\x12%\n" +
-	"\x04load\x18\x18 \x01(\v2\x0f.gossip.pb.LoadH\x00R\x04loadB\x06\n" +
+	"\x04load\x18\x18 \x01(\v2\x0f.gossip.pb.LoadH\x00R\x04load\x12(\n" +
+	"\x05probe\x18\x1d \x01(\v2\x10.gossip.pb.ProbeH\x00R\x05probeB\x06\n" +
 	"\x04kind\"P\n" +
 	"\x04Name\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\fR\x05topic\x12\x1c\n" +
@@ -2337,21 +2429,26 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\bProgress\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\"\t\n" +
 	"\aGoodbye\"\x05\n" +
-	"\x03Ack\"\xb7\x01\n" +
+	"\x03Ack\"\xec\x01\n" +
 	"\aRequest\x12\x12\n" +
 	"\x04link\x18\x01 \x01(\x06R\x04link\x12+\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x17.gossip.pb.Request.KindR\x04kind\x12#\n" +
-	"\x04role\x18\x03 \x01(\x0e2\x0f.gossip.pb.RoleR\x04role\"F\n" +
+	"\x04role\x18\x03 \x01(\x0e2\x0f.gossip.pb.RoleR\x04role\x12\x14\n" +
+	"\x05trade\x18\x04 \x01(\fR\x05trade\"e\n" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_SPARE\x10\x00\x12\r\n" +
 	"\tKIND_JOIN\x10\x01\x12\x0f\n" +
 	"\vKIND_URGENT\x10\x02\x12\x0e\n" +
 	"\n" +
-	"KIND_MERGE\x10\x03\"A\n" +
+	"KIND_MERGE\x10\x03\x12\r\n" +
+	"\tKIND_NEAR\x10\x04\x12\x0e\n" +
+	"\n" +
+	"KIND_VISIT\x10\x05\"W\n" +
 	"\x06Accept\x12\x12\n" +
 	"\x04link\x18\x01 \x01(\x06R\x04link\x12#\n" +
-	"\x04role\x18\x02 \x01(\x0e2\x0f.gossip.pb.RoleR\x04role\"\xd9\x01\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x0f.gossip.pb.RoleR\x04role\x12\x14\n" +
+	"\x05trade\x18\x03 \x01(\fR\x05trade\"\xd9\x01\n" +
 	"\n" +
 	"Disconnect\x12\x12\n" +
 	"\x04link\x18\x01 \x01(\x06R\x04link\x124\n" +
@@ -2373,7 +2470,10 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x05Trial\x12\x16\n" +
 	"\x06client\x18\x01 \x01(\fR\x06client\" \n" +
 	"\x04Load\x12\x18\n" +
-	"\aclients\x18\x01 \x01(\rR\aclients\"\x1f\n" +
+	"\aclients\x18\x01 \x01(\rR\aclients\"1\n" +
+	"\x05Probe\x12\x14\n" +
+	"\x05nonce\x18\x01 \x01(\x06R\x05nonce\x12\x12\n" +
+	"\x04echo\x18\x02 \x01(\x06R\x04echo\"\x1f\n" +
 	"\x03Ask\x12\x18\n" +
 	"\aleaving\x18\x01 \x01(\bR\aleaving\"\xb4\x01\n" +
 	"\x06Answer\x12\x10\n" +
@@ -2465,7 +2565,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP() []byte {
 }
 
 var file_go_libp2p_gossip_pb_gossip_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(Role)(0),              // 0: gossip.pb.Role
 	(Request_Kind)(0),      // 1: gossip.pb.Request.Kind
@@ -2483,41 +2583,42 @@ var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(*Shuffle)(nil),        // 13: gossip.pb.Shuffle
 	(*Trial)(nil),          // 14: gossip.pb.Trial
 	(*Load)(nil),           // 15: gossip.pb.Load
-	(*Ask)(nil),            // 16: gossip.pb.Ask
-	(*Answer)(nil),         // 17: gossip.pb.Answer
-	(*Header)(nil),         // 18: gossip.pb.Header
-	(*Data)(nil),           // 19: gossip.pb.Data
-	(*Holding)(nil),        // 20: gossip.pb.Holding
-	(*Pull)(nil),           // 21: gossip.pb.Pull
-	(*Piece)(nil),          // 22: gossip.pb.Piece
-	(*Scout)(nil),          // 23: gossip.pb.Scout
-	(*Notice)(nil),         // 24: gossip.pb.Notice
-	(*Lack)(nil),           // 25: gossip.pb.Lack
-	(*Graft)(nil),          // 26: gossip.pb.Graft
-	(*Prune)(nil),          // 27: gossip.pb.Prune
-	(*Have)(nil),           // 28: gossip.pb.Have
-	(*Confirm)(nil),        // 29: gossip.pb.Confirm
+	(*Probe)(nil),          // 16: gossip.pb.Probe
+	(*Ask)(nil),            // 17: gossip.pb.Ask
+	(*Answer)(nil),         // 18: gossip.pb.Answer
+	(*Header)(nil),         // 19: gossip.pb.Header
+	(*Data)(nil),           // 20: gossip.pb.Data
+	(*Holding)(nil),        // 21: gossip.pb.Holding
+	(*Pull)(nil),           // 22: gossip.pb.Pull
+	(*Piece)(nil),          // 23: gossip.pb.Piece
+	(*Scout)(nil),          // 24: gossip.pb.Scout
+	(*Notice)(nil),         // 25: gossip.pb.Notice
+	(*Lack)(nil),           // 26: gossip.pb.Lack
+	(*Graft)(nil),          // 27: gossip.pb.Graft
+	(*Prune)(nil),          // 28: gossip.pb.Prune
+	(*Have)(nil),           // 29: gossip.pb.Have
+	(*Confirm)(nil),        // 30: gossip.pb.Confirm
 }
 var file_go_libp2p_gossip_pb_gossip_proto_depIdxs = []int32{
 	4,  // 0: gossip.pb.Frame.name:type_name -> gossip.pb.Name
-	19, // 1: gossip.pb.Frame.data:type_name -> gossip.pb.Data
-	23, // 2: gossip.pb.Frame.scout:type_name -> gossip.pb.Scout
-	26, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
-	27, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
-	28, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
-	29, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
-	24, // 7: gossip.pb.Frame.notice:type_name -> gossip.pb.Notice
-	25, // 8: gossip.pb.Frame.lack:type_name -> gossip.pb.Lack
-	19, // 9: gossip.pb.Frame.outline:type_name -> gossip.pb.Data
-	20, // 10: gossip.pb.Frame.holding:type_name -> gossip.pb.Holding
-	21, // 11: gossip.pb.Frame.pull:type_name -> gossip.pb.Pull
-	22, // 12: gossip.pb.Frame.piece:type_name -> gossip.pb.Piece
+	20, // 1: gossip.pb.Frame.data:type_name -> gossip.pb.Data
+	24, // 2: gossip.pb.Frame.scout:type_name -> gossip.pb.Scout
+	27, // 3: gossip.pb.Frame.graft:type_name -> gossip.pb.Graft
+	28, // 4: gossip.pb.Frame.prune:type_name -> gossip.pb.Prune
+	29, // 5: gossip.pb.Frame.have:type_name -> gossip.pb.Have
+	30, // 6: gossip.pb.Frame.confirm:type_name -> gossip.pb.Confirm
+	25, // 7: gossip.pb.Frame.notice:type_name -> gossip.pb.Notice
+	26, // 8: gossip.pb.Frame.lack:type_name -> gossip.pb.Lack
+	20, // 9: gossip.pb.Frame.outline:type_name -> gossip.pb.Data
+	21, // 10: gossip.pb.Frame.holding:type_name -> gossip.pb.Holding
+	22, // 11: gossip.pb.Frame.pull:type_name -> gossip.pb.Pull
+	23, // 12: gossip.pb.Frame.piece:type_name -> gossip.pb.Piece
 	6,  // 13: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
 	5,  // 14: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
 	7,  // 15: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
 	8,  // 16: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
-	16, // 17: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
-	17, // 18: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
+	17, // 17: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
+	18, // 18: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
 	9,  // 19: gossip.pb.Frame.request:type_name -> gossip.pb.Request
 	10, // 20: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
 	11, // 21: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
@@ -2525,18 +2626,19 @@ var file_go_libp2p_gossip_pb_gossip_proto_depIdxs = []int32{
 	13, // 23: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
 	14, // 24: gossip.pb.Frame.trial:type_name -> gossip.pb.Trial
 	15, // 25: gossip.pb.Frame.load:type_name -> gossip.pb.Load
-	1,  // 26: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
-	0,  // 27: gossip.pb.Request.role:type_name -> gossip.pb.Role
-	0,  // 28: gossip.pb.Accept.role:type_name -> gossip.pb.Role
-	2,  // 29: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
-	18, // 30: gossip.pb.Data.header:type_name -> gossip.pb.Header
-	18, // 31: gossip.pb.Scout.header:type_name -> gossip.pb.Header
-	18, // 32: gossip.pb.Lack.header:type_name -> gossip.pb.Header
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	16, // 26: gossip.pb.Frame.probe:type_name -> gossip.pb.Probe
+	1,  // 27: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
+	0,  // 28: gossip.pb.Request.role:type_name -> gossip.pb.Role
+	0,  // 29: gossip.pb.Accept.role:type_name -> gossip.pb.Role
+	2,  // 30: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
+	19, // 31: gossip.pb.Data.header:type_name -> gossip.pb.Header
+	19, // 32: gossip.pb.Scout.header:type_name -> gossip.pb.Header
+	19, // 33: gossip.pb.Lack.header:type_name -> gossip.pb.Header
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_go_libp2p_gossip_pb_gossip_proto_init() }
@@ -2570,6 +2672,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 		(*Frame_Shuffle)(nil),
 		(*Frame_Trial)(nil),
 		(*Frame_Load)(nil),
+		(*Frame_Probe)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2577,7 +2680,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_go_libp2p_gossip_pb_gossip_proto_rawDesc), len(file_go_libp2p_gossip_pb_gossip_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

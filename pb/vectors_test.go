@@ -36,6 +36,7 @@ type vectors struct {
 	Accounting []frameVector   `json:"accounting"`
 	Roles      []frameVector   `json:"roles"`
 	Pieces     []frameVector   `json:"pieces"`
+	Choice     []frameVector   `json:"choice"`
 	Violation  []invalidVector `json:"violations"`
 }
 
@@ -138,7 +139,7 @@ func encodeStream(t *testing.T, messages []wire.Message) (stream []frameVector) 
 }
 
 // makeVectors returns what the file should hold, and the messages of its streams.
-func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces []wire.Message) {
+func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces, choice []wire.Message) {
 	t.Helper()
 	seed := bytes.Repeat([]byte{7}, 32)
 	edKey, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
@@ -156,6 +157,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces [
 			"accounting is another stream, between peers with that feature; its lack is of the first batch with its first payload as a stub. " +
 			"roles is a third, between peers with that feature. " +
 			"pieces is a fourth, with standing too; its message is 65537 bytes of 0x2a, signed with the first batch's key. " +
+			"choice is a fifth, with roles too. " +
 			"Each of violations must make a member of its topic reset a stream on which it is the first frame after the hellos.",
 		Batches: []batchVector{three, direct, secp},
 	}
@@ -192,7 +194,12 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces [
 		wire.Outline{Batch: large.Outline(), Start: start}, wire.Holding{Source: b.Source, Seq: 4, First: 1, Count: 3},
 		wire.Data{Batch: large.Outline()}, pull, wire.Piece{Pull: pull, Bytes: large.Piece(2), Digest: sha256.Sum256([]byte("*"))},
 	}
-	v.Pieces = encodeStream(t, pieces)
+	choice = []wire.Message{
+		wire.Hello{Instance: 1, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second, Features: wire.Roles | wire.Choice},
+		wire.Probe{Nonce: 0x0102030405060709}, wire.Probe{Nonce: 3, Echo: 5}, wire.Probe{Echo: 7},
+		wire.Request{Link: 77, Kind: wire.Near, Role: wire.Member}, wire.Request{Link: 78, Kind: wire.Visit, Role: wire.Member},
+	}
+	v.Pieces, v.Choice = encodeStream(t, pieces), encodeStream(t, choice)
 	v.Stream, v.Accounting, v.Roles = encodeStream(t, messages), encodeStream(t, accounting), encodeStream(t, roles)
 
 	invalid := func(name, topic string, edit func(*batch.Batch)) {
@@ -210,7 +217,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces [
 		b.Body[0] += 2
 	})
 	v.Violation = append(v.Violation, invalidVector{"an empty slot is recalled", v.Stream[2].Bytes}, invalidVector{"not protobuf", "02ffff"})
-	return v, messages, accounting, roles, pieces
+	return v, messages, accounting, roles, pieces, choice
 }
 
 func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
@@ -228,7 +235,7 @@ func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
 }
 
 func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
-	made, messages, accounting, roles, pieces := makeVectors(t)
+	made, messages, accounting, roles, pieces, choice := makeVectors(t)
 	encoded, err := json.MarshalIndent(made, "", "  ")
 	check(t, err)
 	if encoded = append(encoded, '\n'); *add {
@@ -244,6 +251,7 @@ func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
 	expectStream(t, made.Accounting, accounting)
 	expectStream(t, made.Roles, roles)
 	expectStream(t, made.Pieces, pieces)
+	expectStream(t, made.Choice, choice)
 	for _, v := range made.Violation {
 		topic, m, err := new(wire.Decoder).Decode(withoutPrefix(unhex(t, v.Bytes)))
 		if err == nil && m.(wire.Data).Batch.Verify(topic) == nil {

@@ -102,7 +102,7 @@ func (h *Host) noteInbound(conn network.Conn) {
 func (h *Host) Meet(conn network.Conn, p wire.Contact) (met wire.Contact, hidden bool) {
 	h.noteInbound(conn)
 	remote := conn.RemoteMultiaddr()
-	p.Afar = manet.IsPublicAddr(remote)
+	p.Afar, p.Range = manet.IsPublicAddr(remote), wire.RangeOf(remote)
 	ip, err := manet.ToIP(remote)
 	if _, relayed := redial.Relay(remote); err == nil && !relayed && !ip.IsLoopback() {
 		if ip.To4() == nil {

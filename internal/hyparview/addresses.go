@@ -40,7 +40,7 @@ func (v *View) addressFull(c wire.Contact) bool {
 // own links with clients are mostly left over from trials, keeps room to be a gateway.
 func (v *View) enoughClientsAt(c wire.Contact) bool {
 	most := v.mostPerAddress()
-	if v.standing.role.Served() {
+	if v.status.role.Served() {
 		most = 1
 	}
 	return c.Address != "" && count(v.clients, func(l link) bool { return l.Address == c.Address }) >= most
@@ -49,7 +49,7 @@ func (v *View) enoughClientsAt(c wire.Contact) bool {
 // takeGateway follows the referral of a server that has no room for us, if we are a client
 // with no other, and reports whether we are.
 func (v *View) takeGateway(contacts []wire.Contact, redirects uint8) bool {
-	if v.standing.role != wire.Client || len(v.links) > 0 || len(contacts) == 0 {
+	if v.status.role != wire.Client || len(v.links) > 0 || len(contacts) == 0 {
 		return false
 	}
 	v.learn(contacts[1:]) // The first may be a client, which is nobody's contact.
@@ -105,7 +105,7 @@ func (v *View) shunIfFull(c wire.Contact, reason wire.Reason) {
 	v.addTombstone(c.ID)
 	find(v.gone, c.ID).declined = true
 	v.acquaint(c, false)
-	if s := &v.standing; len(v.links) == 0 && s.shunned < mostShuns && s.shuns.allow(v.now, rate{burst: 1, interval: fullWait / 2}) {
+	if s := &v.status; len(v.links) == 0 && s.shunned < mostShuns && s.shuns.allow(v.now, rate{burst: 1, interval: fullWait / 2}) {
 		s.shunned, s.trial = s.shunned+1, timer{} // As a member we would need no place here.
 	}
 	if t := v.target(c.ID); t != nil {
@@ -116,7 +116,7 @@ func (v *View) shunIfFull(c wire.Contact, reason wire.Reason) {
 // insistsAsClient reports whether we have been sent onward so often that our whole address must be
 // out of each other's reach. Then a server takes us as far as its host does.
 func (v *View) insistsAsClient() bool {
-	return v.standing.role == wire.Client && v.standing.shunned >= mostShuns
+	return v.status.role == wire.Client && v.status.shunned >= mostShuns
 }
 
 // makeRoomOnAddress refers one neighbour on a new client's address to another there, if that
@@ -135,9 +135,9 @@ func (v *View) makeRoomOnAddress(c wire.Contact) {
 		victim = pick(v, v.links, there)
 	}
 	l, _ := v.unlink(victim.ID, Evicted)
-	var host wire.Contact
+	var next wire.Contact
 	if other := cmp.Or(pick(v, v.links, there), pick(v, v.clients, there)); other != nil {
-		host = other.Contact
+		next = other.Contact
 	}
-	v.disconnect(l.Contact, l.id, wire.Full, v.sample(l.ID, host))
+	v.disconnect(l.Contact, l.id, wire.Full, v.sample(l.ID, next))
 }

@@ -25,7 +25,7 @@ type balance struct {
 	moves        bucket
 }
 
-func isClient(l link) bool { return l.role == wire.Client }
+func isClient(l link) bool { return l.role == wire.Client && l.visit == resident }
 
 func (v *View) onLoad(from peer.ID, m wire.Load) {
 	if l := find(v.links, from); l != nil {
@@ -42,7 +42,7 @@ func (v *View) balanceClients() {
 			idlest = l
 		}
 	}
-	if v.standing.role != wire.Member || idlest == nil && count(v.links, outdated) == 0 {
+	if v.status.role != wire.Member || idlest == nil && count(v.links, outdated) == 0 {
 		v.balancing = timer{}
 		return
 	}

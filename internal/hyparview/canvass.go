@@ -206,6 +206,10 @@ func (v *View) busy(t *target) bool {
 }
 
 func (v *View) askInCanvass(c wire.Contact) {
+	if v.shuns(c.ID) {
+		v.RuleOut(c.ID)
+		return
+	}
 	if v.engaged(c.ID) || !v.mayAsk(fromCanvass) {
 		return
 	}

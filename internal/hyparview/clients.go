@@ -38,8 +38,8 @@ const (
 	No
 )
 
-// standing is our own role, and what may change it.
-type standing struct {
+// status is our own role, and what may change it.
+type status struct {
 	role     wire.Role
 	wanted   int    // neighbours that the application waits for
 	shunned  int    // how often we have been told Full while alone
@@ -50,15 +50,15 @@ type standing struct {
 }
 
 // Role returns our present part in the topic.
-func (v *View) Role() wire.Role { return v.standing.role }
+func (v *View) Role() wire.Role { return v.status.role }
 
-// Clients returns how many neighbours are clients or writers.
+// Clients returns how many neighbours are outside the active view.
 func (v *View) Clients() int { return len(v.clients) }
 
 // Want makes a client or a writer look for at least n members from now on.
 func (v *View) Want(now time.Time, n int) {
-	if n > v.standing.wanted {
-		v.standing.wanted = n
+	if n > v.status.wanted {
+		v.status.wanted = n
 		v.newRound()
 		v.search.pause.wait = 0
 		v.Tick(now)
@@ -67,11 +67,11 @@ func (v *View) Want(now time.Time, n int) {
 
 // sought is how many links with members we look for.
 func (v *View) sought() int {
-	switch v.standing.role {
+	switch v.status.role {
 	case wire.Client:
-		return min(max(servers, v.standing.wanted), v.cfg.Active)
+		return min(max(servers, v.status.wanted), v.cfg.Active)
 	case wire.Writer:
-		return min(max(1, v.standing.wanted), v.cfg.Active)
+		return min(max(1, v.status.wanted), v.cfg.Active)
 	}
 	return v.cfg.Active
 }
@@ -80,7 +80,7 @@ func (v *View) sought() int {
 // come back would otherwise fill a client's view.
 func (v *View) hasUseFor(r request) bool {
 	switch {
-	case !v.standing.role.Served() || r.origin == fromCanvass:
+	case !v.status.role.Served() || r.origin == fromCanvass:
 		return true
 	case r.origin == fromTrial: // That member has no other way to us.
 		return len(v.links) < v.sought() || v.amongFew()
@@ -91,7 +91,7 @@ func (v *View) hasUseFor(r request) bool {
 // worthRedialling reports whether we retry a lost neighbour. A client comes back by itself, but
 // among a few it may be dialable and unproven, since a trial needs a peer that is no neighbour.
 func (v *View) worthRedialling(l link) bool {
-	return !l.role.Served() || l.role == wire.Client && l.Record != nil && v.amongFew()
+	return l.visit == resident && (!l.role.Served() || l.role == wire.Client && l.Record != nil && v.amongFew())
 }
 
 // neighbor returns the link with p, valid until the links change, or nil.
@@ -114,9 +114,9 @@ func (v *View) turnAway(c wire.Contact, id wire.LinkID, role wire.Role, why wire
 	find(v.gone, c.ID).declined = true
 }
 
-// makeRoomInPool lets a client that has no server take the place of one that came for a second.
+// makeRoomInPool lets a client that has no server take the place of one that came for a second, or of a visitor.
 func (v *View) makeRoomInPool() {
-	spare := func(l link) bool { return isClient(l) && l.asked == wire.Spare }
+	spare := func(l link) bool { return isClient(l) && l.asked == wire.Spare || l.visit == host }
 	if i := slices.IndexFunc(v.clients, spare); i >= 0 && len(v.clients) >= v.cfg.Clients {
 		l, _ := v.unlink(v.clients[i].ID, Evicted)
 		v.disconnect(l.Contact, l.id, wire.Full, v.sample(l.ID))
@@ -125,7 +125,7 @@ func (v *View) makeRoomInPool() {
 
 // refusalOf returns why a client or a writer can have no link, if it cannot.
 func (v *View) refusalOf(c wire.Contact, role wire.Role, kind wire.RequestKind) (why wire.Reason, refused bool) {
-	if role == wire.Writer && (v.phase != member || v.standing.role == wire.Writer) {
+	if role == wire.Writer && (v.phase != member || v.status.role == wire.Writer) {
 		return wire.Left, true
 	}
 	switch {
@@ -143,7 +143,7 @@ func (v *View) dueRole() wire.Role {
 	switch {
 	case v.cfg.Writer:
 		return wire.Writer
-	case v.env.Dialable() != Yes || !v.reached(v.standing.ousted.due):
+	case v.env.Dialable() != Yes || !v.reached(v.status.ousted.due):
 		return wire.Client
 	}
 	return wire.Member
@@ -151,7 +151,7 @@ func (v *View) dueRole() wire.Role {
 
 // reviewRole follows the host's word, and tells the neighbours of a change.
 func (v *View) reviewRole() {
-	s, role := &v.standing, v.dueRole()
+	s, role := &v.status, v.dueRole()
 	if role == s.role || v.phase != member {
 		return
 	}
@@ -169,10 +169,10 @@ func (v *View) reviewRole() {
 // tellRole brings a neighbour up to date. A new member joins through its first server,
 // and stays with the others only if they have a slot to spare.
 func (v *View) tellRole(l *link, joining bool) {
-	if l.role == wire.Unsaid || l.as == v.standing.role {
+	if l.role == wire.Unsaid || l.as == v.status.role {
 		return
 	}
-	m := wire.Request{Link: l.id, Role: v.standing.role}
+	m := wire.Request{Link: l.id, Role: v.status.role}
 	if l.as = m.Role; joining && m.Role == wire.Member {
 		m.Kind, l.joining, v.search.calm = wire.Join, true, v.now.Add(introductions)
 	}
@@ -183,6 +183,11 @@ func (v *View) tellRole(l *link, joining bool) {
 // link if there is no room. Nobody becomes a writer, or ceases to be one.
 func (v *View) onRoleChange(l link, m wire.Request) {
 	if l.role == m.Role || l.role == wire.Unsaid || m.Role == wire.Unsaid || max(l.role, m.Role) == wire.Writer {
+		return
+	}
+	if l.visit != resident {
+		v.neighbor(l.ID).role = m.Role
+		v.env.RoleChanged(l.ID, m.Role)
 		return
 	}
 	why, refused := v.refusalOf(l.Contact, m.Role, wire.Urgent)
@@ -196,6 +201,7 @@ func (v *View) onRoleChange(l link, m wire.Request) {
 	}
 	take(&v.links, l.ID)
 	take(&v.clients, l.ID)
+	v.reconsider()
 	v.env.RoleChanged(l.ID, m.Role)
 	if l.role = m.Role; l.role.Served() {
 		v.clients = append(v.clients, l)
@@ -209,7 +215,7 @@ func (v *View) onRoleChange(l link, m wire.Request) {
 
 // noteOusting follows our eviction from a young link.
 func (v *View) noteOusting() {
-	if s := &v.standing; s.role == wire.Member && v.short() && !s.oustings.allow(v.now, oustingRate) {
+	if s := &v.status; s.role == wire.Member && v.short() && !s.oustings.allow(v.now, oustingRate) {
 		v.schedule(&s.ousted, oustedBackoff)
 	}
 }
@@ -217,7 +223,7 @@ func (v *View) noteOusting() {
 // askForTrial has a server ask a third peer to dial us. Its own dial would prove nothing,
 // since a firewall lets in whom we have called.
 func (v *View) askForTrial() {
-	s := &v.standing
+	s := &v.status
 	hasRoles := func(l link) bool { return l.role == wire.Member }
 	if s.role != wire.Client || v.env.Dialable() != Perhaps || !slices.ContainsFunc(v.links, hasRoles) || !v.reached(s.trial.due) {
 		return
@@ -271,7 +277,7 @@ func (v *View) onTrial(from peer.ID, m wire.Trial) {
 	case !v.withinGossipRate(from) || c.ID == v.cfg.Self:
 	case c.ID == from:
 		v.holdTrial(v.neighbor(from), m)
-	case v.phase == member && !v.engaged(c.ID) && v.mayAsk(fromTrial) && v.dials.allow(v.now, dialRate):
+	case v.phase == member && !v.engaged(c.ID) && !v.shuns(c.ID) && v.mayAsk(fromTrial) && v.dials.allow(v.now, dialRate):
 		v.ask(c, wire.Spare, fromTrial).reserved = v.now
 	}
 }

@@ -10,9 +10,6 @@ import (
 )
 
 const (
-	// keptChoices is how many neighbours of our own choosing no Request can
-	// evict, so that a flood of joins cannot surround us.
-	keptChoices = 2
 	// reservation is how long a Request holds a slot. A silent peer is waited
 	// for longer, but others are tried meanwhile.
 	reservation = 500 * time.Millisecond
@@ -26,13 +23,8 @@ const (
 	youth = 5 * time.Second
 )
 
-var (
-	// evictionRate limits the links that other peers can make us give up.
-	evictionRate = rate{burst: 4, interval: 250 * time.Millisecond}
-	// requestRate limits the Requests of one peer, since each new link costs
-	// an exchange of watermarks.
-	requestRate = rate{burst: 64, interval: 20 * time.Millisecond}
-)
+// requestRate limits the Requests of one peer, since each new link costs an exchange of watermarks.
+var requestRate = rate{burst: 64, interval: 20 * time.Millisecond}
 
 // A caller is a peer that has lately sent us a Request.
 type caller struct {
@@ -58,7 +50,9 @@ type link struct {
 	id       wire.LinkID
 	role, as wire.Role // the peer's, and ours as it knows it
 	joining  bool      // we have joined through it, after having been its client
-	chosen   bool      // we picked the peer
+	chosen   bool      // we picked the peer, or the one that referred us to it
+	near     bool      // it was made for being short
+	visit    visiting
 	since    time.Time
 	flap     time.Duration // the wait before a retry, should the link die young
 	gossip   bucket
@@ -81,6 +75,8 @@ const (
 	// These are long shots, which nobody waits for.
 	fromTrial  // it wants to know whether it can be dialled
 	fromRecall // we are alone, and once knew it
+	fromTrade  // it is to take a neighbour's place
+	fromVigil  // it is a bootstrap peer, and our neighbours are in doubt
 )
 
 // A request is a Request of ours that has no answer yet.
@@ -90,6 +86,8 @@ type request struct {
 	kind      wire.RequestKind
 	as        wire.Role
 	origin    origin
+	chosen    bool // as in link
+	trade     wire.Contact
 	redirects uint8
 	reserved  time.Time // until when it holds a slot
 	expires   time.Time
@@ -102,21 +100,20 @@ func (r request) insists() bool {
 	return r.kind == wire.Join || r.kind == wire.Merge || r.origin == fromWalk || r.origin == fromCanvass
 }
 
-// chooses reports whether it is we who have picked the peer.
-func (r request) chooses() bool { return r.origin != fromWalk && r.origin != fromTrial }
-
 // ask sends a Request to a peer that is not engaged. The result is valid until
 // the requests change.
 func (v *View) ask(c wire.Contact, kind wire.RequestKind, why origin) *request {
 	if kind != wire.Spare && v.insistsAsClient() {
 		kind = wire.Merge
 	}
-	r := request{
-		Contact: c, id: wire.LinkID(v.cfg.Rand.Uint64()), kind: kind, as: v.standing.role, origin: why,
-		reserved: v.now.Add(reservation), expires: v.now.Add(v.cfg.Timeout),
-	}
+	return v.send(request{Contact: c, kind: kind, origin: why, chosen: why != fromWalk && why != fromTrial, reserved: v.now.Add(reservation)})
+}
+
+// send completes a Request and sends it.
+func (v *View) send(r request) *request {
+	r.id, r.as, r.expires = wire.LinkID(v.cfg.Rand.Uint64()), v.status.role, v.now.Add(v.cfg.Timeout)
 	v.requests = append(v.requests, r)
-	v.env.Send(c, wire.Request{Link: r.id, Kind: kind, Role: r.as})
+	v.env.Send(r.Contact, wire.Request{Link: r.id, Kind: r.kind, Role: r.as, Trade: r.trade})
 	return &v.requests[len(v.requests)-1]
 }
 
@@ -161,8 +158,12 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 		v.disconnect(from, m.Link, wire.Refused, nil)
 		return
 	}
-	v.standing.oustings = bucket{}
-	chosen := crossed && ours.chooses()
+	v.status.oustings = bucket{}
+	if m.Kind == wire.Visit {
+		v.onVisit(from, m)
+		return
+	}
+	chosen := crossed && ours.chosen
 	if m.Role.Served() && m.Kind != wire.Spare {
 		v.makeRoomInPool()
 	}
@@ -175,17 +176,27 @@ func (v *View) onRequest(from wire.Contact, m wire.Request) {
 	if m.Role == wire.Client {
 		v.makeRoomOnAddress(from)
 	}
-	room := m.Role.Served() || v.hasSlotFor(from) && (v.free() > 0 || crossed || replaced || m.Kind != wire.Spare)
-	if !room && (m.Kind != wire.Spare || crossed && ours.insists()) {
-		room = v.evictFor(from, chosen)
+	near := m.Kind == wire.Near && v.takesAsNear(from.ID)
+	forceful := near || m.Kind != wire.Spare && m.Kind != wire.Near
+	room := m.Role.Served() || v.hasSlotFor(from) && (v.free() > 0 || crossed || replaced || forceful)
+	accept := wire.Accept{Link: m.Link, Role: v.status.role}
+	if !room && (forceful || crossed && ours.insists() || v.diversifies(from)) {
+		var evicted wire.Contact
+		if evicted, room = v.evict(claim{Contact: from, chosen: chosen, near: near, partner: m.Trade}); m.Trade.Record != nil {
+			accept.Trade = evicted
+		}
+	}
+	if !room && m.Kind == wire.Near { // It has no need of contacts.
+		v.disconnect(from, m.Link, wire.Refused, nil)
+		return
 	}
 	if !room {
 		v.disconnect(from, m.Link, v.noSlotFor(from), v.sample(from.ID))
 		v.met(from, refusedSpare)
 		return
 	}
-	v.env.Send(from, wire.Accept{Link: m.Link, Role: v.standing.role})
-	v.link(link{Contact: from, id: m.Link, role: m.Role, as: v.standing.role, asked: m.Kind, chosen: old.chosen || chosen, flap: old.flap})
+	v.env.Send(from, accept)
+	v.link(link{Contact: from, id: m.Link, role: m.Role, as: v.status.role, asked: m.Kind, chosen: old.chosen || chosen, near: near, flap: old.flap})
 	if crossed {
 		v.granted(ours)
 	}
@@ -207,11 +218,16 @@ func (v *View) onAccept(from wire.Contact, m wire.Accept) {
 		v.disconnect(from, m.Link, reason, nil)
 		return
 	}
-	r.Address = from.Address
+	r.Address, r.Range, r.Afar = from.Address, from.Range, from.Afar
+	if r.kind == wire.Visit {
+		v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, visit: guest})
+		v.tellRole(v.neighbor(r.ID), false)
+		return
+	}
 	why, refused := v.refusalOf(from, m.Role, wire.Spare)
 	gateway := r.origin == fromFull && r.as == wire.Client && m.Role == wire.Client && len(v.links) == 0
 	if !m.Role.Served() || gateway {
-		room := v.hasUseFor(r) && (v.hasSlotFor(r.Contact) || r.insists() && v.evictFor(r.Contact, r.chooses()))
+		room := v.hasUseFor(r) && (v.hasSlotFor(r.Contact) || r.insists() && v.evictFor(r.Contact, r.chosen) || v.completeTrade(r, m.Trade))
 		why, refused = v.noSlotFor(r.Contact), !room
 	}
 	if refused {
@@ -221,7 +237,7 @@ func (v *View) onAccept(from wire.Contact, m wire.Accept) {
 		}
 		return
 	}
-	v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, chosen: r.chooses(), asked: wire.Urgent, gateway: gateway})
+	v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, chosen: r.chosen, near: r.kind == wire.Near && v.wantsNear(), asked: wire.Urgent, gateway: gateway})
 	v.tellRole(v.neighbor(r.ID), len(v.links) == 1)
 	v.granted(r)
 }
@@ -253,6 +269,10 @@ func (v *View) linkEnded(l link, reason wire.Reason, contacts []wire.Contact) {
 	case reason == wire.Left:
 		v.unlink(l.ID, Left)
 		v.parted(l)
+	case l.visit != resident:
+		v.unlink(l.ID, Evicted)
+		v.env.Release(l.ID)
+		return
 	case l.role.Served():
 		v.unlink(l.ID, Evicted)
 	case l.joining && reason == wire.Refused:
@@ -262,6 +282,7 @@ func (v *View) linkEnded(l link, reason wire.Reason, contacts []wire.Contact) {
 	default:
 		v.unlink(l.ID, Evicted)
 		v.met(l.Contact, refusedUrgent)
+		v.noteEviction()
 		if v.polled(l.Contact, declined); v.now.Sub(l.since) < youth && reason == wire.Evicted {
 			v.noteOusting()
 		}
@@ -273,8 +294,8 @@ func (v *View) linkEnded(l link, reason wire.Reason, contacts []wire.Contact) {
 	v.learn(contacts)
 	// The first contact is the peer that took our slot, or one that lost its
 	// slot with us. Linking to it closes the path that this link was part of.
-	if c, ok := v.referral(contacts); ok && reason != wire.Refused && !l.role.Served() && len(v.links) < v.sought() {
-		v.ask(c, v.urgency(), fromSearch)
+	if c, ok := v.referral(contacts); ok && reason != wire.Refused && !l.role.Served() && l.visit == resident && len(v.links) < v.sought() {
+		v.ask(c, v.urgency(), fromSearch).chosen = l.chosen
 	}
 }
 
@@ -284,6 +305,8 @@ func (v *View) refused(r request, reason wire.Reason, contacts []wire.Contact) {
 	switch {
 	case reason == wire.Left:
 		v.absent(r.ID)
+	case r.origin >= fromTrade:
+		return
 	case r.kind == wire.Spare:
 		v.search.refusals--
 		v.met(r.Contact, refusedSpare)
@@ -314,39 +337,8 @@ func (v *View) referral(contacts []wire.Contact) (wire.Contact, bool) {
 		return wire.Contact{}, false
 	}
 	c := contacts[0]
-	return c, v.open() && c.ID != v.cfg.Self && !v.engaged(c.ID) && !v.hasTombstone(c.ID) &&
+	return c, v.open() && c.ID != v.cfg.Self && !v.engaged(c.ID) && !v.hasTombstone(c.ID) && !v.shuns(c.ID) &&
 		v.mayAsk(fromSearch) && v.dials.allow(v.now, dialRate)
-}
-
-// evictFor frees a slot for c, and refers the evicted peer to c, so that the
-// link is rerouted through c rather than cut. Unless we chose c, the eviction
-// is subject to evictionRate and keptChoices.
-func (v *View) evictFor(c wire.Contact, chosen bool) bool {
-	if v.cfg.Active == 1 && v.phase == member {
-		return false // it would only leave another peer alone, which would ask in turn
-	}
-	protect := !chosen && count(v.links, func(l link) bool { return l.chosen }) <= keptChoices
-	evictable := func(l link) bool {
-		return (!protect || !l.chosen) && (l.Address == c.Address || !v.addressFull(c))
-	}
-	most := 0 // The address with the most neighbours gives way first.
-	for _, l := range v.links {
-		if evictable(l) {
-			most = max(most, v.sharing(l.Address))
-		}
-	}
-	victim := pick(v, v.links, func(l link) bool { return evictable(l) && v.sharing(l.Address) == most })
-	if victim == nil || !chosen && !v.evictions.allow(v.now, evictionRate) {
-		return false
-	}
-	reason := wire.Evicted
-	if v.addressFull(c) {
-		reason = wire.Full
-	}
-	l, _ := v.unlink(victim.ID, Evicted)
-	v.disconnect(l.Contact, l.id, reason, v.sample(l.ID, c))
-	v.met(l.Contact, refusedSpare)
-	return true
 }
 
 // link makes a neighbour of a peer for which there is room.
@@ -358,15 +350,18 @@ func (v *View) link(l link) {
 		v.settle(t)
 		t.wait = 0
 	}
-	take(&v.passive, l.ID)
+	if l.visit == resident { // Or a bootstrap peer would be left with no contacts.
+		take(&v.passive, l.ID)
+	}
 	take(&v.gone, l.ID)
 	take(&v.hints, l.ID)
 	take(&v.acquaintances, l.ID)
-	if l.role.Served() && !l.gateway {
+	if l.role.Served() && !l.gateway || l.visit != resident {
 		v.clients = append(v.clients, l)
 	} else {
 		v.leaveGateways()
 		v.links = append(v.links, l)
+		v.reconsider()
 	}
 	if l.role == wire.Unsaid && l.Record == nil {
 		v.env.Up(l.ID, wire.Client) // in all but name, and perhaps a leaf
@@ -395,7 +390,9 @@ func (v *View) unlink(p peer.ID, why Cause) (link, bool) {
 	if !ok {
 		return l, false
 	}
-	v.env.Down(p, why)
+	if v.env.Down(p, why); l.near {
+		v.survey.probes = min(v.survey.probes+probesPerLink, v.mostProbes())
+	}
 	v.vacated(why != Evicted || v.now.Sub(l.since) >= youth)
 	return l, true
 }

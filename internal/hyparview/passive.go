@@ -33,7 +33,7 @@ var (
 	newsRate    = rate{burst: 20, interval: time.Second}
 	hearsayRate = rate{burst: 4, interval: newsRate.interval}
 
-	shuffleBackoff = backoff{first: 500 * time.Millisecond, limit: 5 * time.Minute, factor: 4}
+	shuffleBackoff = backoff{first: 500 * time.Millisecond, limit: 20 * time.Minute, factor: 4}
 )
 
 // outcome is what a candidate has answered in this round of the search.
@@ -115,11 +115,11 @@ func (v *View) learn(contacts []wire.Contact) {
 
 func (v *View) remember(c wire.Contact, limit rate) {
 	switch {
-	case c.ID == v.cfg.Self || v.IsNeighbor(c.ID) || find(v.passive, c.ID) != nil:
+	case c.ID == v.cfg.Self || v.IsNeighbor(c.ID) || find(v.passive, c.ID) != nil || v.shuns(c.ID):
 	case len(v.passive) < v.cfg.Passive:
 		v.passive = append(v.passive, candidate{Contact: c})
 	case len(v.passive) > 0 && v.replacements.allow(v.now, limit):
-		if old := &v.passive[v.cfg.Rand.IntN(len(v.passive))]; !old.suspect {
+		if old := &v.passive[v.cfg.Rand.IntN(len(v.passive))]; !old.suspect && v.mayReplace(old.Contact, c) {
 			*old = candidate{Contact: c}
 		}
 	}
@@ -181,7 +181,7 @@ func (v *View) onForwardJoin(from peer.ID, m wire.ForwardJoin) {
 	}
 	take(&v.gone, joiner.ID) // unlike a Shuffle, this is fresh news
 	v.learn([]wire.Contact{joiner})
-	wanted := v.phase == member && !v.standing.role.Served() && !v.engaged(joiner.ID) && v.mayAsk(fromWalk)
+	wanted := v.phase == member && !v.status.role.Served() && !v.engaged(joiner.ID) && !v.shuns(joiner.ID) && v.mayAsk(fromWalk)
 	next := v.nextHop(from, joiner.ID)
 	if m.TTL > 0 && next != nil && (!wanted || v.free() <= 0) {
 		v.env.Send(next.Contact, wire.ForwardJoin{Joiner: joiner, TTL: min(m.TTL, walkLength) - 1})
@@ -197,7 +197,7 @@ func (v *View) startShuffle() {
 		v.shuffle = timer{}
 	} else if v.fired(&v.shuffle, shuffleBackoff) {
 		to := v.links[v.cfg.Rand.IntN(len(v.links))]
-		if v.standing.role.Served() {
+		if v.status.role.Served() {
 			v.env.Send(to.Contact, wire.Shuffle{Contacts: v.sample(to.ID)})
 		} else {
 			v.env.Send(to.Contact, wire.Shuffle{Contacts: v.sample(to.ID, v.env.Self()), TTL: tourLength})

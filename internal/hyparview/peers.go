@@ -1,6 +1,7 @@
 package hyparview
 
 import (
+	"math"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -18,6 +19,9 @@ func (t tombstone) peerID() peer.ID { return t.id }
 func (t *target) peerID() peer.ID   { return t.ID }
 func (c caller) peerID() peer.ID    { return c.id }
 func (h hint) peerID() peer.ID      { return h.ID }
+
+func (g gauge) peerID() peer.ID    { return g.ID }
+func (s sounding) peerID() peer.ID { return s.id }
 
 func index[E entry](list []E, p peer.ID) int {
 	for i := range list {
@@ -83,6 +87,23 @@ func pick[E any](v *View, list []E, match func(E) bool) *E {
 	}
 }
 
+// pickLeast returns a random one of the eligible entries that rank lowest, valid until the list changes, or nil.
+func pickLeast[E any](v *View, list []E, rank func(E) (rank int, eligible bool)) *E {
+	var least []int
+	lowest := math.MaxInt
+	for i, e := range list {
+		if r, ok := rank(e); ok && r < lowest {
+			lowest, least = r, append(least[:0], i)
+		} else if ok && r == lowest {
+			least = append(least, i)
+		}
+	}
+	if len(least) == 0 {
+		return nil
+	}
+	return &list[least[v.cfg.Rand.IntN(len(least))]]
+}
+
 // update gives old the record of c, if that is later.
 func update(old *wire.Contact, c wire.Contact) {
 	if c.Record != nil && (old.Record == nil || c.Record.Seq > old.Record.Seq) {
@@ -103,6 +124,9 @@ func (v *View) refresh(c wire.Contact) {
 	}
 	if a := find(v.acquaintances, c.ID); a != nil {
 		update(&a.Contact, c)
+	}
+	if g := find(v.survey.gauges, c.ID); g != nil {
+		update(&g.Contact, c)
 	}
 	if t := v.target(c.ID); t != nil {
 		update(&t.Contact, c)

@@ -39,7 +39,7 @@ func (v *View) acquaint(c wire.Contact, wasNeighbor bool) {
 func (v *View) recall() {
 	i := slices.IndexFunc(v.acquaintances, func(a acquaintance) bool {
 		// A server's others are mostly clients that it has put to the trial.
-		return !v.engaged(a.ID) && v.target(a.ID) == nil && (a.wasNeighbor || len(v.clients) == 0)
+		return !v.engaged(a.ID) && !v.shuns(a.ID) && v.target(a.ID) == nil && (a.wasNeighbor || len(v.clients) == 0)
 	})
 	switch {
 	case len(v.links) > 0:

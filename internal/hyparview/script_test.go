@@ -17,7 +17,7 @@ const timeout = 10 * time.Second
 
 var (
 	epoch   = time.Unix(1e9, 0)
-	kinds   = []string{"spare", "join", "urgent", "merge"}
+	kinds   = []string{"spare", "join", "urgent", "merge", "near", "visit"}
 	reasons = []string{"left", "evicted", "refused", "full", "barred"}
 	causes  = []string{"", "left", "evicted", "failed"}
 )
@@ -43,6 +43,8 @@ type script struct {
 	handed   []wire.Contact          // in the latest Disconnect
 	shuffles int
 	wants    int
+	probes   []letter
+	scores   map[peer.ID]float64
 }
 
 func newScript(t *testing.T, active int) *script {
@@ -72,6 +74,8 @@ func (s *script) Send(to wire.Contact, m wire.Membership) {
 		s.log("disconnect", string(to.ID), reasons[m.Reason])
 	case wire.ForwardJoin:
 		s.log("forward", string(m.Joiner.ID), "ttl", fmt.Sprint(m.TTL))
+	case wire.Probe:
+		s.probes = append(s.probes, letter{to: to.ID, m: m})
 	case wire.Shuffle:
 		s.shuffles++
 	}
@@ -160,3 +164,7 @@ func (s *script) expectDoubling(waits []time.Duration, first, limit time.Duratio
 }
 
 func (*script) RoleChanged(peer.ID, wire.Role) {}
+
+func (*script) Published() uint64                   { return 0 }
+func (*script) Testimony(peer.ID) (time.Time, bool) { return time.Time{}, false }
+func (s *script) Standing(p peer.ID) float64        { return s.scores[p] }

@@ -51,7 +51,7 @@ func (v *View) Suggest(now time.Time, peers ...wire.Contact) {
 		switch t := v.target(c.ID); {
 		case t != nil && !t.due.IsZero():
 			v.hurry(t)
-		case v.engaged(c.ID) || v.declined(c.ID) || find(v.hints, c.ID) != nil:
+		case v.engaged(c.ID) || v.declined(c.ID) || v.shuns(c.ID) || find(v.hints, c.ID) != nil:
 		case len(v.hints) < maxHints:
 			v.hints = append(v.hints, hint{c})
 		default:
@@ -109,7 +109,7 @@ func (v *View) fillSlots() {
 	// Half of the empty slots stay open to others, or nodes that search at the
 	// same time would all refuse each other.
 	open := (v.cfg.Active - len(v.links)) / 2
-	if v.standing.role.Served() {
+	if v.status.role.Served() {
 		open = 0
 	}
 	for v.missing() > open && v.mayAsk(fromSearch) && !v.waitsForTurn() {
@@ -142,8 +142,8 @@ func (v *View) nextContact() (wire.Contact, wire.RequestKind, bool) {
 	// In a full swarm, a newcomer's Requests only hold the slots that its walks would fill.
 	waiting := len(v.links) > 0 && slices.ContainsFunc(v.passive, candidate.refused) && !v.reached(v.search.calm)
 	if v.search.refusals > 0 && !waiting {
-		c := pick(v, v.passive, func(c candidate) bool {
-			return (c.tried == untried || c.tried == refusedSpare && kind == wire.Urgent) && !v.engaged(c.ID) && v.hasSlotFor(c.Contact)
+		c := v.bestContact(func(c candidate) bool {
+			return (c.tried == untried || c.tried == refusedSpare && kind == wire.Urgent) && v.hasSlotFor(c.Contact)
 		})
 		if c != nil {
 			return c.Contact, kind, true
@@ -159,12 +159,23 @@ func (v *View) nextContact() (wire.Contact, wire.RequestKind, bool) {
 	return h.Contact, kind, true
 }
 
+// bestContact returns a random one of the matching contacts whose standing is best, or nil.
+// One that has broken promises is still asked, when no other is left.
+func (v *View) bestContact(match func(candidate) bool) *candidate {
+	return pickLeast(v, v.passive, func(c candidate) (int, bool) {
+		if !match(c) || v.engaged(c.ID) {
+			return 0, false
+		}
+		return -v.merit(c.ID), true
+	})
+}
+
 // detectMassFailure starts a probe if most neighbours have just failed.
 func (v *View) detectMassFailure() {
 	failed := count(v.targets, func(t *target) bool {
 		return t.kind == wire.Merge && t.wait > 0 && v.now.Sub(t.lost) < time.Minute
 	})
-	if failed > v.cfg.Active/2 && !v.standing.role.Served() && v.probes.allow(v.now, probeRate) {
+	if failed > v.cfg.Active/2 && !v.status.role.Served() && v.probes.allow(v.now, probeRate) {
 		for i := range v.passive {
 			v.passive[i].suspect = true
 		}

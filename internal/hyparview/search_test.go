@@ -179,7 +179,9 @@ func TestSuggestionsAreBoundedAndNonMembersAreNotKept(t *testing.T) {
 
 func TestSearchForUnfillableSlotEnds(t *testing.T) {
 	s := newScript(t, 8)
-	s.befriend(contacts("n", 7)...)
+	s.Bootstrap(s.now, contact("a"), contact("b")) // Or it would go on to trade for neighbours of its choice.
+	s.pass(0, s.acceptFrom)
+	s.befriend(contacts("n", 5)...)
 	s.hear("n0", wire.Shuffle{Contacts: contacts("p", 16)})
 	if n := len(s.waits(30*time.Second, s.refuse)); n == 0 || n > 12 {
 		t.Errorf("%d Requests for one slot", n)

@@ -186,3 +186,7 @@ func TestAnyInterleavingEndsInQuietSymmetricViews(t *testing.T) {
 }
 
 func (*node) RoleChanged(peer.ID, wire.Role) {}
+
+func (*node) Published() uint64                   { return 0 }
+func (*node) Testimony(peer.ID) (time.Time, bool) { return time.Time{}, false }
+func (*node) Standing(peer.ID) float64            { return 0 }

@@ -42,6 +42,7 @@ type target struct {
 	answered  time.Time     // when it last did so as a member
 	flap      time.Duration // see link.flap
 	hurries   bucket
+	visits    timer // when it may next be visited
 }
 
 func (v *View) target(p peer.ID) *target {
@@ -198,6 +199,9 @@ func (v *View) retryTargets() {
 func (v *View) retry(t *target) {
 	kind, first := t.kind, t.wait == 0
 	switch {
+	case v.shuns(t.ID):
+		v.dismiss(t.ID)
+		return
 	case kind == wire.Merge:
 	case len(v.links) == 0 || kind == wire.Join && v.joins > 0:
 		kind = wire.Join
@@ -221,8 +225,8 @@ func (v *View) retry(t *target) {
 // checkBootstrap asks, rarely, after one settled bootstrap peer. It may have
 // restarted knowing nobody, unseen by any node that would retry it.
 func (v *View) checkBootstrap() {
-	settled := func(t *target) bool { return t.due.IsZero() && !v.engaged(t.ID) }
-	if v.standing.role.Served() || !slices.ContainsFunc(v.targets, settled) {
+	settled := func(t *target) bool { return t.due.IsZero() && !v.engaged(t.ID) && !v.shuns(t.ID) }
+	if v.status.role.Served() || !slices.ContainsFunc(v.targets, settled) {
 		v.check.due = time.Time{}
 	} else if v.fired(&v.check, checkBackoff) && v.mayAsk(fromTarget) {
 		v.ask((*pick(v, v.targets, settled)).Contact, wire.Spare, fromTarget)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/standing"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -58,6 +59,13 @@ type Env interface {
 	Dialable() Dialable
 	// WantPeers invites a later call of View.Suggest.
 	WantPeers()
+	// Standing returns a peer's score in package standing.
+	Standing(p peer.ID) float64
+	// Testimony returns when the newest message that a neighbour has announced or sent was
+	// new, or zero, and whether it has sent no payload since we asked for one.
+	Testimony(p peer.ID) (last time.Time, owes bool)
+	// Published counts our own messages. A Tick is due soon after this or a Testimony has changed.
+	Published() uint64
 }
 
 // phase is how far a View is on its way out. The caller sets it, and runs the leave: Retire
@@ -79,7 +87,7 @@ type View struct {
 	phase phase
 
 	links         []link // with members: the active view
-	clients       []link // with clients and writers
+	clients       []link // with clients and writers, and visits
 	requests      []request
 	passive       []candidate
 	gone          []tombstone
@@ -88,9 +96,11 @@ type View struct {
 	callers       []caller
 	acquaintances []acquaintance // in the order in which they are recalled
 
-	standing  standing
+	status    status
 	search    search
 	canvass   canvass
+	survey    survey
+	vigil     vigil
 	joins     int   // Joins that bootstrap peers may still be asked to grant
 	check     timer // asks after a bootstrap peer that is no neighbour
 	shuffle   timer
@@ -106,7 +116,7 @@ type View struct {
 // New returns a View that knows nobody. It does nothing until it is called.
 func New(cfg Config, env Env) *View {
 	v := &View{cfg: cfg, env: env, search: search{refusals: cfg.Active}}
-	v.standing.role = v.dueRole()
+	v.status.role = v.dueRole()
 	return v
 }
 
@@ -116,6 +126,13 @@ func (v *View) Receive(now time.Time, from wire.Contact, m wire.Membership) {
 		return
 	}
 	v.now = now
+	if v.shuns(from.ID) {
+		if r, ok := m.(wire.Request); ok {
+			v.disconnect(from, r.Link, wire.Barred, nil)
+		}
+		v.Drop(now, from.ID)
+		return
+	}
 	v.refresh(from)
 	v.reviewRole() // The connection that brings m may have proved us dialable.
 	switch m := m.(type) {
@@ -133,6 +150,8 @@ func (v *View) Receive(now time.Time, from wire.Contact, m wire.Membership) {
 		v.onLoad(from.ID, m)
 	case wire.Trial:
 		v.onTrial(from.ID, m)
+	case wire.Probe:
+		v.onProbe(from, m)
 	}
 	v.Tick(now)
 }
@@ -141,6 +160,7 @@ func (v *View) Receive(now time.Time, from wire.Contact, m wire.Membership) {
 // for p is lost.
 func (v *View) Failed(now time.Time, p peer.ID) {
 	v.now = now
+	take(&v.survey.soundings, p)
 	if l, ok := v.unlink(p, Failed); ok && v.worthRedialling(l) {
 		v.lose(l)
 		v.polled(l.Contact, silent)
@@ -170,6 +190,8 @@ func (v *View) Drop(now time.Time, p peer.ID) {
 	} else if r, ok := take(&v.requests, p); ok {
 		v.disconnect(r.Contact, r.id, wire.Barred, nil)
 	}
+	v.endSounding(p)
+	take(&v.survey.gauges, p)
 	v.dismiss(p)
 	v.RuleOut(p)
 	v.Tick(now)
@@ -211,7 +233,10 @@ func (v *View) Leave(now time.Time) {
 	for _, r := range requests {
 		v.disconnect(r.Contact, r.id, wire.Left, nil)
 	}
-	v.deadline = time.Time{}
+	for _, p := range ids(v.survey.soundings) {
+		v.endSounding(p)
+	}
+	v.survey, v.deadline = survey{}, time.Time{}
 }
 
 // Tick does whatever is due. Every other input ends with it.
@@ -219,6 +244,7 @@ func (v *View) Tick(now time.Time) {
 	v.now, v.deadline = now, time.Time{}
 	v.reviewRole()
 	v.expireRequests()
+	v.expireSoundings()
 	v.pollMembers()
 	if v.open() {
 		v.retryTargets()
@@ -232,6 +258,8 @@ func (v *View) Tick(now time.Time) {
 		v.startShuffle()
 		v.askForTrial()
 		v.balanceClients()
+		v.improve()
+		v.keepVigil()
 	}
 	for _, r := range v.requests {
 		v.wakeAt(r.reserved)
@@ -273,8 +301,8 @@ func (v *View) short() bool { return len(v.links) < v.enough() }
 // the peer that makes room and one for the peer that it evicts. Otherwise the
 // evicted peer would be short in turn, without end.
 func (v *View) enough() int {
-	if v.standing.role.Served() {
-		return max(1, min(v.standing.wanted, v.cfg.Active))
+	if v.status.role.Served() {
+		return max(1, min(v.status.wanted, v.cfg.Active))
 	}
 	return max(1, min(v.cfg.Active/2+1, v.cfg.Active-1))
 }
@@ -286,6 +314,9 @@ func (v *View) free() int {
 
 // missing counts the links that we look for and have not asked for.
 func (v *View) missing() int { return v.free() - v.cfg.Active + v.sought() }
+
+// shuns reports whether we have nothing to do with p.
+func (v *View) shuns(p peer.ID) bool { return v.env.Standing(p) <= standing.Shunned }
 
 // engaged reports whether p is a neighbour or has been asked to be one.
 func (v *View) engaged(p peer.ID) bool {

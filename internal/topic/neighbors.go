@@ -3,6 +3,7 @@ package topic
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -121,6 +122,16 @@ func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 	if !t.Ended() { // Otherwise it is we who leave.
 		t.readers.notify(down)
 	}
+}
+
+func (e viewEnv) Published() uint64 { return e.t.stats.Published }
+
+func (e viewEnv) Testimony(p peer.ID) (last time.Time, owes bool) {
+	n := e.t.neighbors.find(p)
+	if n.testified > 0 {
+		last = e.t.origin.Add(n.testified)
+	}
+	return last, n.owes
 }
 
 func (e viewEnv) Standing(p peer.ID) float64 { return e.t.book.Of(e.t.now, p).Score() }

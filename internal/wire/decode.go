@@ -203,12 +203,16 @@ func (d *Decoder) decodeOfTopic(f *pb.Frame) Message {
 		}
 	case *pb.Frame_Request:
 		m := Request{Link: LinkID(kind.Request.GetLink()), Kind: Spare, Role: role(kind.Request.GetRole())}
-		if k := kind.Request.GetKind(); k >= 0 && k <= pb.Request_KIND_MERGE {
+		if k := kind.Request.GetKind(); k >= 0 && k <= pb.Request_KIND_VISIT {
 			m.Kind = RequestKind(k)
 		}
+		m.Trade, _ = d.open(kind.Request.GetTrade())
 		return m
 	case *pb.Frame_Accept:
-		return Accept{Link: LinkID(kind.Accept.GetLink()), Role: role(kind.Accept.GetRole())}
+		trade, _ := d.open(kind.Accept.GetTrade())
+		return Accept{Link: LinkID(kind.Accept.GetLink()), Role: role(kind.Accept.GetRole()), Trade: trade}
+	case *pb.Frame_Probe:
+		return Probe{Nonce: kind.Probe.GetNonce(), Echo: kind.Probe.GetEcho()}
 	case *pb.Frame_Disconnect:
 		contacts := d.decodeContacts(kind.Disconnect.GetContacts())
 		m := Disconnect{Link: LinkID(kind.Disconnect.GetLink()), Reason: Refused, Contacts: contacts}

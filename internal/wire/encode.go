@@ -161,9 +161,13 @@ func encodeHeader(h *batch.Header, root []byte) *pb.Header {
 func encodeMembership(f *pb.Frame, m Membership) {
 	switch m := m.(type) {
 	case Request:
-		f.Kind = &pb.Frame_Request{Request: &pb.Request{Link: uint64(m.Link), Kind: pb.Request_Kind(m.Kind), Role: pb.Role(m.Role)}}
+		f.Kind = &pb.Frame_Request{Request: &pb.Request{
+			Link: uint64(m.Link), Kind: pb.Request_Kind(m.Kind), Role: pb.Role(m.Role), Trade: m.Trade.envelope(),
+		}}
 	case Accept:
-		f.Kind = &pb.Frame_Accept{Accept: &pb.Accept{Link: uint64(m.Link), Role: pb.Role(m.Role)}}
+		f.Kind = &pb.Frame_Accept{Accept: &pb.Accept{Link: uint64(m.Link), Role: pb.Role(m.Role), Trade: m.Trade.envelope()}}
+	case Probe:
+		f.Kind = &pb.Frame_Probe{Probe: &pb.Probe{Nonce: m.Nonce, Echo: m.Echo}}
 	case Disconnect:
 		f.Kind = &pb.Frame_Disconnect{Disconnect: &pb.Disconnect{
 			Link: uint64(m.Link), Reason: pb.Disconnect_Reason(m.Reason), Contacts: envelopes(m.Contacts),

@@ -13,10 +13,12 @@ const (
 	Pieces
 	// Standing is Answer.Validates.
 	Standing
+	// Choice is Probe, the kinds Near and Visit, and each Trade.
+	Choice
 )
 
 // Supported is what this module speaks.
-const Supported = Accounting | Roles | Pieces | Standing
+const Supported = Accounting | Roles | Pieces | Standing | Choice
 
 // Restrict returns a message as a peer with these features may get it, or nil if it
 // may not. The zero value of each added field means what its absence always has,
@@ -24,6 +26,9 @@ const Supported = Accounting | Roles | Pieces | Standing
 func (f Features) Restrict(m Message) Message {
 	if f&Accounting == 0 {
 		m = withoutAccounting(m)
+	}
+	if f&Choice == 0 {
+		m = withoutChoice(m)
 	}
 	if f&Roles == 0 {
 		m = withoutRoles(m)
@@ -45,6 +50,22 @@ func (f Features) Restrict(m Message) Message {
 	return m
 }
 
+func withoutChoice(m Message) Message {
+	switch m := m.(type) {
+	case Probe:
+		return nil
+	case Request:
+		if m.Trade = (Contact{}); m.Kind > Merge {
+			m.Kind = Spare
+		}
+		return m
+	case Accept:
+		m.Trade = Contact{}
+		return m
+	}
+	return m
+}
+
 func withoutRoles(m Message) Message {
 	switch m := m.(type) {
 	case Trial, Load:
@@ -56,7 +77,8 @@ func withoutRoles(m Message) Message {
 		m.Role = Unsaid
 		return m
 	case Accept:
-		return Accept{Link: m.Link}
+		m.Role = Unsaid
+		return m
 	case Disconnect:
 		m.Reason = min(m.Reason, Refused)
 		return m

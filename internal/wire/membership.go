@@ -14,6 +14,8 @@ type Contact struct {
 	// Address names the IP address of its connection with us, or is empty if any number of
 	// peers may share that. It is never sent.
 	Address string
+	// Range is the range of that connection's address. It is never sent.
+	Range Range
 	// Afar says that the connection is with a public address. It is never sent.
 	Afar bool
 }
@@ -22,6 +24,7 @@ type Contact struct {
 type Record struct {
 	Seq      uint64 // higher in a later record of the same peer
 	Envelope []byte
+	Ranges   []Range // of the public addresses in it
 }
 
 // Membership is a message between the HyParView machines of one topic.
@@ -43,6 +46,8 @@ const (
 	Join                      // the sender is new: make room, and introduce it to others
 	Urgent                    // the sender is short of neighbours: make room
 	Merge                     // the two lost each other to a failure: make room
+	Near                      // make room if the sender has been measured as near
+	Visit                     // the link takes no slot of either active view
 )
 
 // Reason says why a link ends or is refused.
@@ -76,12 +81,16 @@ type Request struct {
 	Link LinkID
 	Kind RequestKind
 	Role Role
+	// Trade, unless it is zero, is the neighbour that the sender will give up for the link.
+	// It is a partner for the one that the receiver gives up.
+	Trade Contact
 }
 
 // Accept grants a Request.
 type Accept struct {
-	Link LinkID
-	Role Role
+	Link  LinkID
+	Role  Role
+	Trade Contact // the neighbour that the sender has given up, if the Request had a Trade
 }
 
 // Disconnect ends a link, or refuses or withdraws the Request for it.
@@ -110,6 +119,10 @@ type Trial struct{ Client Contact }
 // Load tells a member how many clients the sender has.
 type Load struct{ Clients int }
 
+// Probe measures a round trip. The first of an exchange has no Echo, and the last no Nonce.
+type Probe struct{ Nonce, Echo uint64 }
+
+func (Probe) message()       {}
 func (Load) message()        {}
 func (Trial) message()       {}
 func (Request) message()     {}
@@ -118,6 +131,7 @@ func (Disconnect) message()  {}
 func (ForwardJoin) message() {}
 func (Shuffle) message()     {}
 
+func (Probe) membership()       {}
 func (Load) membership()        {}
 func (Trial) membership()       {}
 func (Request) membership()     {}

@@ -50,7 +50,7 @@ func SealRecord(key crypto.PrivKey, self peer.AddrInfo) (Contact, error) {
 			return Contact{}, err
 		}
 		if len(sealed) <= MaxRecordSize {
-			return Contact{ID: self.ID, Record: &Record{Seq: rec.Seq, Envelope: sealed}}, nil
+			return Contact{ID: self.ID, Record: &Record{Seq: rec.Seq, Envelope: sealed, Ranges: rangesOf(rec.Addrs)}}, nil
 		}
 	}
 	return Contact{ID: self.ID}, nil
@@ -66,7 +66,7 @@ func OpenRecord(sealed []byte) (Contact, bool) {
 	if err != nil || !rec.PeerID.MatchesPublicKey(envelope.PublicKey) {
 		return Contact{}, false
 	}
-	return Contact{ID: rec.PeerID, Record: &Record{Seq: rec.Seq, Envelope: sealed}}, true
+	return Contact{ID: rec.PeerID, Record: &Record{Seq: rec.Seq, Envelope: sealed, Ranges: rangesOf(rec.Addrs)}}, true
 }
 
 // A recordCache spares the signature check of a record that has just passed it.

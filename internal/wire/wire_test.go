@@ -80,6 +80,7 @@ func everyMessage(t testing.TB, i identity) []wire.Message {
 		wire.Hello{Instance: 1, Counter: 2, MaxMessageSize: 3, Timeout: 4, Self: c, Features: math.MaxUint64}, wire.Hello{},
 		wire.Progress{Bytes: math.MaxUint64}, wire.Progress{}, wire.Goodbye{}, wire.Ack{}, wire.Unknown{},
 		wire.Request{Link: 1, Kind: wire.Join}, wire.Request{Kind: wire.Urgent}, wire.Request{Kind: wire.Merge}, wire.Request{},
+		wire.Request{Kind: wire.Near, Trade: c}, wire.Request{Kind: wire.Visit}, wire.Accept{Trade: c}, wire.Probe{Nonce: 1, Echo: math.MaxUint64}, wire.Probe{},
 		wire.Accept{Link: math.MaxUint64}, wire.Accept{},
 		wire.Request{Role: wire.Writer}, wire.Accept{Role: wire.Client}, wire.Disconnect{Reason: wire.Barred}, wire.Trial{Client: c}, wire.Load{Clients: 1}, wire.Load{},
 		wire.Disconnect{Link: 1, Reason: wire.Evicted, Contacts: []wire.Contact{c, c}}, wire.Disconnect{Reason: wire.Refused}, wire.Disconnect{},
