@@ -13,7 +13,7 @@ const (
 
 // distances are the one-way milliseconds between five regions, laid out like eastern
 // and western North America, Europe, East Asia and South America.
-var distances = [...][5]time.Duration{
+var distances = [...][5]int{
 	{0, 30, 38, 80, 58},
 	{30, 0, 68, 52, 85},
 	{38, 68, 0, 100, 92},
@@ -32,7 +32,8 @@ func (w *world) latency(a, b *node) time.Duration {
 	pair := uint64(min(a.address, b.address))<<32 | uint64(max(a.address, b.address))
 	draw := rand.NewPCG(w.cfg.Seed, pair*0x9e3779b97f4a7c15).Uint64()
 	if w.cfg.Regions {
-		return distances[regionOf(a.address)][regionOf(b.address)]*time.Millisecond + minLocal + time.Duration(draw%uint64(maxLocal-minLocal))
+		apart := time.Duration(distances[regionOf(a.address)][regionOf(b.address)]) * time.Millisecond
+		return apart + minLocal + time.Duration(draw%uint64(maxLocal-minLocal))
 	}
 	return minLatency + time.Duration(draw%uint64(maxLatency-minLatency))
 }
