@@ -48,7 +48,15 @@ func (a *Assembly) Outline() *batch.Batch { return a.outline }
 // Join returns the whole batch. It is slow, and needs no step.
 func (a *Assembly) Join() *batch.Batch { return a.outline.Join(a.pieces) }
 
-func (a *Assembly) over() bool { return a.job.assembly != a || a.job.phase == released }
+// over also lets go of the payload, since links may name the assembly for a while yet.
+func (a *Assembly) over() bool {
+	if a.job != nil && (a.job.assembly != a || a.job.phase == released) {
+		if a.job, a.holders, a.told = nil, nil, nil; a.missing > 0 {
+			a.pieces = nil
+		}
+	}
+	return a.job == nil
+}
 
 func (a *Assembly) holder(l *link) *holder {
 	if i := slices.IndexFunc(a.holders, func(h *holder) bool { return h.link == l }); i >= 0 {
@@ -119,7 +127,7 @@ func (u *upstream) noteHolding(a *Assembly, l *link, first, count int) {
 	if h == nil {
 		h = &holder{link: l, has: make([]bool, pieces)}
 		a.holders = append(a.holders, h)
-		l.offers = append(slices.DeleteFunc(l.offers, func(other *Assembly) bool { return other == a || other.over() }), a)
+		l.offers = append(slices.DeleteFunc(l.offers, func(other *Assembly) bool { return other == a }), a)
 	}
 	for k := 0; k < min(count, pieces) && h.count < pieces; k++ {
 		if i := (first + k) % pieces; !h.has[i] {
@@ -140,7 +148,6 @@ func (a *Assembly) withdraw(l *link) {
 func (u *upstream) reserve(a *Assembly, l *link) bool {
 	j, b := a.job, &u.buffer
 	s, size := j.source, a.outline.Manifest.Size
-	l.sponsored = slices.DeleteFunc(l.sponsored, (*Assembly).over)
 	first := s.nextAssembly() == a && !slices.ContainsFunc(l.sponsored, func(other *Assembly) bool { return other.job.source.nextAssembly() == other })
 	switch {
 	case s.line.bytes > u.allowance()/2, b.full && (!first || len(s.line.jobs) > 0):
@@ -174,14 +181,15 @@ func (t *tables) relaysEarly() bool { return !t.cfg.Validate || t.cfg.EarlyRelay
 
 // Joined takes the result of an assembly's Join.
 func (t *Tree) Joined(now time.Time, a *Assembly, b *batch.Batch) {
-	if t.setTime(now); a.over() {
+	t.setTime(now)
+	if a.pieces = nil; a.over() {
 		return
 	}
 	j, u := a.job, &t.up
 	j.Batch, j.assembly = b, nil
 	u.counters.Copies++
-	u.repair(j.source)
 	u.pullAll()
+	u.repair(j.source)
 }
 
 // awaitsPieces reports whether the next message of s is on its way, so that the trees need no repair.

@@ -53,16 +53,14 @@ func (u *upstream) pullAll() {
 
 // pull fills l's window, with the pieces of the oldest messages first.
 func (u *upstream) pull(l *link) {
-	for len(l.offers) > 0 && l.offers[0].over() {
-		l.offers = dropFirst(l.offers)
-	}
+	l.offers, l.sponsored = slices.DeleteFunc(l.offers, (*Assembly).over), slices.DeleteFunc(l.sponsored, (*Assembly).over)
 	full := func() bool { return len(l.pulls) >= l.window() }
 	for _, a := range l.offers {
 		if full() {
 			return
 		}
 		h := a.holder(l)
-		if a.over() || h == nil || a.pieces == nil && !u.reserve(a, l) {
+		if h == nil || a.pieces == nil && !u.reserve(a, l) {
 			continue
 		}
 		for !full() {

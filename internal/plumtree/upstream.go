@@ -161,6 +161,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 		twin.assembly.stripped = true
 	case twin != nil && (twin.assembly != nil && b.Stubs == 0 || twin.Batch.Lacks(limit) && b.IsOutline()):
 		u.keep(u.newJob(s, l, b, born))
+		u.pullAll()
 	case twin != nil && twin.Batch.Lacks(limit):
 		u.counters.Duplicates += payloads
 		if fuller := twin.Batch.Merge(b).Within(limit); fuller.Stubs < twin.Batch.Stubs {
@@ -269,6 +270,7 @@ func (u *upstream) takeNext(s *source) {
 	last := j.Batch.Last()
 	if j.lost = j.Batch.First - 1 - s.received; j.assembly != nil {
 		u.buffer.release(j)
+		u.pullAll()
 		j = &Job{source: s, born: j.born, lost: last - s.received, end: new(j.Batch.Header)}
 	}
 	u.receive(s, j, last)
@@ -327,13 +329,13 @@ func (u *upstream) trim() { u.history.Trim(u.capacity - u.buffer.bytes) }
 // linkDown looks elsewhere for what a closed link supplied of its sources.
 func (u *upstream) linkDown(l *link, sources []*source) {
 	u.buffer.abandon(&l.direct.line)
-	u.dropPulls(l)
 	// A new link has a new quota, so what old ones buffered must not pile up.
 	if u.buffer.bytes > u.allowance() {
 		for _, s := range slices.Concat(sources, u.repairs.sources) {
 			u.dropOrphans(s)
 		}
 	}
+	u.dropPulls(l)
 	for _, s := range sources {
 		if s.parent == l {
 			s.parent, s.parentLost = nil, true

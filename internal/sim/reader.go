@@ -66,7 +66,7 @@ func (r *reader) hear(e topic.Event) {
 	case e.Kind == topic.Messages:
 		publisher := r.node.w.publisherOf(e.Batch.Source)
 		r.place(publisher, e.Batch.First)
-		topic.Unpack(e.Batch, func(seq uint64, _ []byte) { r.hearMessage(publisher, seq, e) }, r.hearGap)
+		topic.Unpack(e.Batch.With(nil), func(seq uint64, _ []byte) { r.hearMessage(publisher, seq, e) }, r.hearGap)
 	case e.Kind.IsGap():
 		r.hearGap(e)
 	case r.isFirst():
