@@ -125,7 +125,9 @@ func (v *View) makeRoomOnAddress(c wire.Contact) {
 	if !v.addressFull(c) && v.gatewayFor(c).Record == nil {
 		return
 	}
-	there := func(l link) bool { return l.Address == c.Address && l.role != wire.Writer && l.Record != nil }
+	there := func(l link) bool {
+		return l.Address == c.Address && l.role != wire.Writer && l.Record != nil && l.ID != v.insisted.ID
+	}
 	var victim *link
 	if i := slices.IndexFunc(v.clients, func(l link) bool { return there(l) && l.asked != wire.Merge }); i >= 0 {
 		victim = &v.clients[i]

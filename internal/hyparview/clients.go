@@ -80,7 +80,7 @@ func (v *View) sought() int {
 // come back would otherwise fill a client's view.
 func (v *View) hasUseFor(r request) bool {
 	switch {
-	case !v.status.role.Served() || r.origin == fromCanvass:
+	case !v.status.role.Served() || r.origin == fromCanvass || r.origin == fromInsist:
 		return true
 	case r.origin == fromTrial: // That member has no other way to us.
 		return len(v.links) < v.sought() || v.amongFew()
@@ -169,7 +169,7 @@ func (v *View) reviewRole() {
 // tellRole brings a neighbour up to date. A new member joins through its first server,
 // and stays with the others only if they have a slot to spare.
 func (v *View) tellRole(l *link, joining bool) {
-	if l.role == wire.Unsaid || l.as == v.status.role {
+	if l.role == wire.Unsaid || l.as == v.status.role || l.visit == errand {
 		return
 	}
 	m := wire.Request{Link: l.id, Role: v.status.role}

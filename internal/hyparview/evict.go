@@ -28,7 +28,7 @@ func (v *View) merit(p peer.ID) int { return cmp.Compare(v.env.Standing(p), 0) }
 type claim struct {
 	wire.Contact
 	chosen  bool         // by us, so that neither evictionRate nor keptChoices applies
-	near    bool         // it may only replace a link that is longer
+	near    bool         // it replaces a random link, whatever its length, so that those left are still random
 	partner wire.Contact // loses a link by the same trade; may be zero
 	offered peer.ID      // the neighbour that we have named for that trade
 }
@@ -40,7 +40,7 @@ func (v *View) victim(c claim) *link {
 	addressFull, rangeFull := v.addressFull(c.Contact), v.inRange(c.Range) >= v.mostPerRange()
 	return pickLeast(v, v.links, func(l link) (rank int, eligible bool) {
 		if protect && l.chosen || addressFull && l.Address != c.Address || rangeFull && l.Range != c.Range ||
-			l.ID == c.partner.ID || c.near && (l.near || v.isNear(l.ID)) {
+			l.ID == c.partner.ID || l.ID == v.insisted.ID || c.near && l.near {
 			return 0, false
 		}
 		if l.ID == c.offered {

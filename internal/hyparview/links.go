@@ -1,6 +1,7 @@
 package hyparview
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -77,6 +78,7 @@ const (
 	fromRecall // we are alone, and once knew it
 	fromTrade  // it is to take a neighbour's place
 	fromVigil  // it is a bootstrap peer, and our neighbours are in doubt
+	fromInsist // the caller needs this very member
 )
 
 // A request is a Request of ours that has no answer yet.
@@ -87,6 +89,7 @@ type request struct {
 	as        wire.Role
 	origin    origin
 	chosen    bool // as in link
+	visit     visiting
 	trade     wire.Contact
 	redirects uint8
 	reserved  time.Time // until when it holds a slot
@@ -97,7 +100,7 @@ func (v *View) reserves(r request) bool { return r.reserved.After(v.now) }
 
 // insists reports whether the link is worth an eviction on our side.
 func (r request) insists() bool {
-	return r.kind == wire.Join || r.kind == wire.Merge || r.origin == fromWalk || r.origin == fromCanvass
+	return r.kind == wire.Join || r.kind == wire.Merge || r.origin == fromWalk || r.origin == fromCanvass || r.origin == fromInsist
 }
 
 // ask sends a Request to a peer that is not engaged. The result is valid until
@@ -111,7 +114,7 @@ func (v *View) ask(c wire.Contact, kind wire.RequestKind, why origin) *request {
 
 // send completes a Request and sends it.
 func (v *View) send(r request) *request {
-	r.id, r.as, r.expires = wire.LinkID(v.cfg.Rand.Uint64()), v.status.role, v.now.Add(v.cfg.Timeout)
+	r.id, r.as, r.expires = wire.LinkID(v.cfg.Rand.Uint64()), cmp.Or(r.as, v.status.role), v.now.Add(v.cfg.Timeout)
 	v.requests = append(v.requests, r)
 	v.env.Send(r.Contact, wire.Request{Link: r.id, Kind: r.kind, Role: r.as, Trade: r.trade})
 	return &v.requests[len(v.requests)-1]
@@ -219,8 +222,8 @@ func (v *View) onAccept(from wire.Contact, m wire.Accept) {
 		return
 	}
 	r.Address, r.Range, r.Afar = from.Address, from.Range, from.Afar
-	if r.kind == wire.Visit {
-		v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, visit: guest})
+	if r.visit != resident {
+		v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, visit: r.visit})
 		v.tellRole(v.neighbor(r.ID), false)
 		return
 	}

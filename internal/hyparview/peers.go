@@ -125,6 +125,9 @@ func (v *View) refresh(c wire.Contact) {
 	if a := find(v.acquaintances, c.ID); a != nil {
 		update(&a.Contact, c)
 	}
+	if v.insisted.ID == c.ID {
+		update(&v.insisted.Contact, c)
+	}
 	if g := find(v.survey.gauges, c.ID); g != nil {
 		update(&g.Contact, c)
 	}

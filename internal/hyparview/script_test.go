@@ -44,6 +44,7 @@ type script struct {
 	shuffles int
 	wants    int
 	probes   []letter
+	asked    wire.Request // the latest
 	scores   map[peer.ID]float64
 }
 
@@ -65,7 +66,7 @@ func (s *script) WantPeers()                { s.wants++ }
 func (s *script) Send(to wire.Contact, m wire.Membership) {
 	switch m := m.(type) {
 	case wire.Request:
-		s.link[to.ID] = m.Link
+		s.link[to.ID], s.asked = m.Link, m
 		s.log("request", string(to.ID), kinds[m.Kind])
 	case wire.Accept:
 		s.log("accept", string(to.ID))
@@ -165,6 +166,6 @@ func (s *script) expectDoubling(waits []time.Duration, first, limit time.Duratio
 
 func (*script) RoleChanged(peer.ID, wire.Role) {}
 
-func (*script) Published() uint64                   { return 0 }
-func (*script) Testimony(peer.ID) (time.Time, bool) { return time.Time{}, false }
-func (s *script) Standing(p peer.ID) float64        { return s.scores[p] }
+func (s *script) Standing(p peer.ID) float64      { return s.scores[p] }
+func (*script) Traffic() (time.Time, uint64)      { return time.Time{}, 0 }
+func (*script) Testifies(peer.ID, time.Time) bool { return false }

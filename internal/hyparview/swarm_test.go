@@ -57,7 +57,7 @@ func (n *node) Up(p peer.ID, _ wire.Role) {
 	if n.up[p] {
 		n.s.t.Fatalf("%q: %q came up twice", n.id, p)
 	}
-	id := find(n.links, p).id
+	id := n.neighbor(p).id
 	n.up[p], n.known[id] = true, true
 	n.s.ups++
 	n.s.flight = append(n.s.flight, letter{from: n.id, to: p, link: id})
@@ -71,15 +71,15 @@ func (n *node) Down(p peer.ID, _ Cause) {
 }
 
 func (n *node) check(t *rapid.T) {
-	if len(n.links) > n.cfg.Active || len(n.passive) > n.cfg.Passive || len(n.up) != len(n.links) {
+	if len(n.links) > n.cfg.Active || len(n.passive) > n.cfg.Passive || len(n.up) != len(n.links)+len(n.clients) {
 		t.Fatalf("%q: active %q, passive %q, up %v", n.id, n.Neighbors(), n.Passive(), n.up)
 	}
 	for _, other := range n.s.nodes {
 		p := other.id
-		if n.held[p] != n.engaged(p) {
+		if n.held[p] != n.engaged(p) && (!n.held[p] || find(n.survey.soundings, p) == nil) {
 			t.Fatalf("%q: %q is held: %v, engaged: %v", n.id, p, n.held[p], n.engaged(p))
 		}
-		if find(n.passive, p) != nil && (p == n.id || n.IsNeighbor(p)) {
+		if find(n.passive, p) != nil && (p == n.id || find(n.links, p) != nil) {
 			t.Fatalf("%q: %q is in the passive view", n.id, p)
 		}
 	}
@@ -140,7 +140,7 @@ func TestAnyInterleavingEndsInQuietSymmetricViews(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := &swarm{t: t, now: epoch}
 		active, seed := rapid.IntRange(1, 5).Draw(t, "active"), rapid.Uint64().Draw(t, "seed")
-		for i, c := range contacts("n", rapid.IntRange(2, 9).Draw(t, "nodes")) {
+		for i, c := range contacts("n", rapid.IntRange(2, 11).Draw(t, "nodes")) {
 			n := &node{s: s, id: c.ID, up: map[peer.ID]bool{}, held: map[peer.ID]bool{}, known: map[wire.LinkID]bool{}}
 			n.View = New(Config{Self: c.ID, Active: active, Passive: 4, Timeout: timeout, Rand: rand.New(rand.NewPCG(seed, uint64(i)))}, n)
 			s.nodes = append(s.nodes, n)
@@ -187,6 +187,6 @@ func TestAnyInterleavingEndsInQuietSymmetricViews(t *testing.T) {
 
 func (*node) RoleChanged(peer.ID, wire.Role) {}
 
-func (*node) Published() uint64                   { return 0 }
-func (*node) Testimony(peer.ID) (time.Time, bool) { return time.Time{}, false }
-func (*node) Standing(peer.ID) float64            { return 0 }
+func (*node) Standing(peer.ID) float64          { return 0 }
+func (*node) Traffic() (time.Time, uint64)      { return time.Time{}, 0 }
+func (*node) Testifies(peer.ID, time.Time) bool { return false }

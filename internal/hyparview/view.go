@@ -61,11 +61,12 @@ type Env interface {
 	WantPeers()
 	// Standing returns a peer's score in package standing.
 	Standing(p peer.ID) float64
-	// Testimony returns when the newest message that a neighbour has announced or sent was
-	// new, or zero, and whether it has sent no payload since we asked for one.
-	Testimony(p peer.ID) (last time.Time, owes bool)
-	// Published counts our own messages. A Tick is due soon after this or a Testimony has changed.
-	Published() uint64
+	// Traffic returns when the newest message that a neighbour has announced or sent was new,
+	// or zero, and a count of our own messages. A Tick is due soon after either has changed.
+	Traffic() (heard time.Time, published uint64)
+	// Testifies reports whether a neighbour has announced or sent a message that was new
+	// after since, and has sent a payload since we last asked it for one.
+	Testifies(p peer.ID, since time.Time) bool
 }
 
 // phase is how far a View is on its way out. The caller sets it, and runs the leave: Retire
@@ -100,6 +101,7 @@ type View struct {
 	search    search
 	canvass   canvass
 	survey    survey
+	insisted  insistence
 	vigil     vigil
 	joins     int   // Joins that bootstrap peers may still be asked to grant
 	check     timer // asks after a bootstrap peer that is no neighbour
@@ -252,6 +254,7 @@ func (v *View) Tick(now time.Time) {
 		v.askForPeers()
 		v.recall()
 	}
+	v.insist()
 	if v.phase == member {
 		v.checkBootstrap()
 		v.probeSuspects()
@@ -278,6 +281,26 @@ func (v *View) IsNeighbor(p peer.ID) bool { return v.neighbor(p) != nil }
 
 // Passive returns the passive view.
 func (v *View) Passive() []peer.ID { return ids(v.passive) }
+
+// Known returns some dialable members with their records, neighbours first.
+func (v *View) Known() (known []wire.Contact) {
+	add := func(c wire.Contact) {
+		if c.Record != nil && len(known) < wire.MaxContacts {
+			known = append(known, c)
+		}
+	}
+	for _, l := range slices.Concat(v.links, v.clients) {
+		if !l.role.Served() {
+			add(l.Contact)
+		}
+	}
+	for _, c := range v.passive {
+		if !c.suspect && !v.IsNeighbor(c.ID) {
+			add(c.Contact)
+		}
+	}
+	return known
+}
 
 // Contacts returns the size of the passive view.
 func (v *View) Contacts() int { return len(v.passive) }

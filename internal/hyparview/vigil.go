@@ -40,6 +40,7 @@ const (
 	resident visiting = iota // it is no visit
 	guest
 	host
+	errand // we are there as a writer: see Insist
 )
 
 // vigil is what we know of whether our neighbours keep us in the topic.
@@ -92,22 +93,9 @@ func (v *View) weighDoubts() {
 	if w.formed.IsZero() {
 		w.formed = v.now.Add(forming)
 	}
-	newest := w.traffic
-	if published := v.env.Published(); published != w.published {
+	newest, published := v.env.Traffic()
+	if published != w.published {
 		w.published, newest = published, v.now
-	}
-	hear := func(l *link) {
-		if last, _ := v.env.Testimony(l.ID); last.After(newest) {
-			newest = last
-		}
-	}
-	for i := range v.links {
-		hear(&v.links[i])
-	}
-	for i := range v.clients {
-		if v.clients[i].visit != resident {
-			hear(&v.clients[i])
-		}
 	}
 	if newest.Sub(w.traffic) > vigilStep && v.now.Sub(newest) < hush {
 		w.hushed = newest.Add(hush + time.Duration(v.cfg.Rand.Int64N(int64(hush/2))))
@@ -133,8 +121,7 @@ func (v *View) weighDoubts() {
 }
 
 func (v *View) witnesses(l link) bool {
-	last, owes := v.env.Testimony(l.ID)
-	return !owes && last.After(v.vigil.traffic.Add(-witnessLag)) && v.merit(l.ID) >= 0
+	return v.env.Testifies(l.ID, v.vigil.traffic.Add(-witnessLag)) && v.merit(l.ID) >= 0
 }
 
 // visitBootstrap keeps links with a few bootstrap peers. If there are more, they take turns until one is of use.
@@ -145,7 +132,7 @@ func (v *View) visitBootstrap() {
 	if t == nil {
 		return
 	}
-	if count(v.clients, isVisit)+count(v.requests, func(r request) bool { return r.kind == wire.Visit }) >= maxVisits {
+	if count(v.clients, isVisit)+count(v.requests, func(r request) bool { return r.visit == guest }) >= maxVisits {
 		i := slices.IndexFunc(v.clients, isVisit)
 		if i < 0 || v.vigil.hushed.IsZero() || !v.reached(v.clients[i].since.Add(stay/2)) ||
 			slices.ContainsFunc(v.clients, func(l link) bool { return isVisit(l) && v.witnesses(l) }) {
@@ -157,7 +144,7 @@ func (v *View) visitBootstrap() {
 		(*t).visits.wait = 0
 	}
 	v.schedule(&(*t).visits, visitBackoff)
-	v.send(request{Contact: (*t).Contact, kind: wire.Visit, origin: fromVigil})
+	v.send(request{Contact: (*t).Contact, kind: wire.Visit, origin: fromVigil, visit: guest})
 	v.visitBootstrap()
 }
 

@@ -124,14 +124,20 @@ func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 	}
 }
 
-func (e viewEnv) Published() uint64 { return e.t.stats.Published }
-
-func (e viewEnv) Testimony(p peer.ID) (last time.Time, owes bool) {
-	n := e.t.neighbors.find(p)
-	if n.testified > 0 {
-		last = e.t.origin.Add(n.testified)
+func (e viewEnv) Traffic() (heard time.Time, published uint64) {
+	var newest instant
+	for _, n := range e.t.neighbors {
+		newest = max(newest, n.testified)
 	}
-	return last, n.owes
+	if newest > 0 {
+		heard = e.t.origin.Add(newest)
+	}
+	return heard, e.t.stats.Published
+}
+
+func (e viewEnv) Testifies(p peer.ID, since time.Time) bool {
+	n := e.t.neighbors.find(p)
+	return !n.owes && n.testified > max(0, since.Sub(e.t.origin))
 }
 
 func (e viewEnv) Standing(p peer.ID) float64 { return e.t.book.Of(e.t.now, p).Score() }
