@@ -32,6 +32,8 @@ type Peer interface {
 	Moving() bool
 	// Receiving reports whether a frame of the peer's is arriving, however slowly.
 	Receiving() bool
+	// Checked notes that the peer has made us check a signature, and whether that brought news.
+	Checked(signer peer.ID, news bool)
 	// Failure returns why the peer is gone, or nil if it has not failed.
 	Failure() error
 	// AwaitRelease waits until the stream has ended or is needed again. It alone may block.
@@ -77,7 +79,10 @@ func (t *Topic) receiveBroadcast(p Peer, from wire.Contact, m wire.Broadcast) er
 	if err := signed.Verify(t.names.Signed()); err != nil {
 		return fault.Violation("topic %q: %w", t.cfg.Name, err)
 	}
-	t.stepFor(p, func() { t.core.Receive(from, m) })
+	news := false
+	t.stepFor(p, func() { news = t.core.ReceiveVerified(from, m) })
+	about, _ := wire.SourceOf(m)
+	p.Checked(about.Publisher, news)
 	return nil
 }
 

@@ -3,14 +3,11 @@ package history
 import (
 	"sort"
 	"time"
-
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 )
 
 // A Log is the batches of one source. They rise in seq and never fall in Born, may
 // have holes between them, and end with those that are pinned. Their times outlive them.
 type Log struct {
-	Source  batch.Source
 	entries []*Entry
 	pinned  int
 	times   timeline

@@ -1,5 +1,6 @@
 // Package history holds a topic's batches by source, within an age and a size,
-// and counts each once, whoever else refers to it.
+// and counts each once, whoever else refers to it. It also says how publishers share
+// whatever is scarce: a [Roster] names the holders, and in a [Queue] the largest gives way.
 //
 // It has no IO, lock, goroutine or clock, and knows of no neighbour. Times are
 // counted from an origin of the caller's choice.
@@ -8,7 +9,6 @@ package history
 import (
 	"time"
 
-	"github.com/gammazero/deque"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
@@ -26,10 +26,12 @@ type Entry struct {
 	Born   time.Duration // when it was published, erring late
 	Stored time.Duration // when its age in the history began
 	Unread int           // readers that its publisher waits for
+	Quiet  bool          // its holder had sent little before it
 
+	borrowers int32
+	place     Place[*Entry]
 	log       *Log  // nil once lent or free
 	offset    int64 // the cost of its Log's earlier batches
-	borrowers int
 }
 
 // Log returns the log that has the entry, or nil.
@@ -37,10 +39,10 @@ func (e *Entry) Log() *Log { return e.log }
 
 // A Store is the history of one topic. The zero value is empty.
 type Store struct {
-	// The queue is ordered by Stored, and each Log's entries are in it in their own
-	// order. So its front is also the first of its Log.
-	queue   deque.Deque[*Entry]
-	dropped int // entries that left their Logs out of turn, since the queue was last swept
+	Roster Roster
+
+	queue  Queue[*Entry] // ordered by Stored; each Log's entries are in it in their own order
+	pinner peer.ID       // whose batches stay pinned
 
 	logged, pinned, lent int // bytes; pinned is a part of logged
 }
@@ -54,10 +56,25 @@ func (s *Store) Bytes() int { return s.logged + s.lent }
 // Len returns the length of the eviction queue.
 func (s *Store) Len() int { return s.queue.Len() }
 
+// Evictable returns the bytes in the eviction queue.
+func (s *Store) Evictable() int { return s.queue.Load() }
+
+// HeldByOthers returns how many evictable bytes are not a publisher's.
+func (s *Store) HeldByOthers(publisher peer.ID) int {
+	_, own := s.queue.heldBy(publisher)
+	if newest := s.queue.newest; newest != nil && s.queue.newestHolder.Publisher == publisher {
+		own += newest.cost
+	}
+	return s.queue.Load() - own
+}
+
 // Append adds the next batch of a log, pinned. Unpin makes it evictable. Seqs that it
 // passes over must have been told to [Log.Skip].
 func (s *Store) Append(l *Log, b *batch.Batch, via peer.ID, born, now time.Duration) *Entry {
-	e := &Entry{Batch: b, Via: via, Born: born, Stored: now, log: l}
+	e := &Entry{Batch: b, Via: via, Born: born, Stored: now, log: l, Quiet: s.Roster.quiet(b.Publisher, b.Cost(), now)}
+	if e.place.Value = e; s.pinned == 0 {
+		s.pinner = b.Publisher
+	}
 	if n := len(l.entries); n > 0 {
 		previous := l.entries[n-1]
 		e.Born = max(born, previous.Born)
@@ -78,7 +95,7 @@ func (s *Store) Unpin(l *Log, seq uint64, now time.Duration) (bytes int) {
 			break
 		}
 		e.Stored = now
-		s.queue.PushBack(e)
+		s.queue.Push(&e.place, s.Roster.Holder(e.Batch.Publisher), e.Batch.Cost())
 		l.pinned--
 		bytes += e.Batch.Cost()
 	}
@@ -86,30 +103,21 @@ func (s *Store) Unpin(l *Log, seq uint64, now time.Duration) (bytes int) {
 	return bytes
 }
 
-// Drop evicts a log's batches that end by seq, pinned or not. Their places in the
-// queue stay, empty, until they are half of it.
+// Drop evicts a log's batches that end by seq, pinned or not.
 func (s *Store) Drop(l *Log, seq uint64) {
 	for len(l.entries) > 0 && l.entries[0].Batch.Last() <= seq {
-		if l.pinned == len(l.entries) {
-			l.pinned--
-			s.pinned -= l.entries[0].Batch.Cost()
-		} else {
-			s.dropped++
-		}
 		s.evictFirst(l)
-	}
-	if s.dropped > s.queue.Len()/2 {
-		s.dropped = 0
-		for range s.queue.Len() {
-			if e := s.queue.PopFront(); e.log != nil {
-				s.queue.PushBack(e)
-			}
-		}
 	}
 }
 
 func (s *Store) evictFirst(l *Log) {
 	e := l.entries[0]
+	if l.pinned == len(l.entries) {
+		l.pinned--
+		s.pinned -= e.Batch.Cost()
+	} else {
+		s.queue.Remove(&e.place)
+	}
 	if l.entries[0], l.entries = nil, l.entries[1:]; len(l.entries) == 0 {
 		l.entries = nil
 	}
@@ -126,33 +134,48 @@ func (s *Store) freeIfUnused(e *Entry) {
 	}
 }
 
-// Oldest returns when the next entry to be evicted was stored.
+// Oldest returns when the next entry to expire was stored.
 func (s *Store) Oldest() (stored time.Duration, ok bool) {
 	if s.queue.Len() == 0 {
 		return 0, false
 	}
-	return s.queue.Front().Stored, true
-}
-
-// EvictOldest needs Len to be above zero.
-func (s *Store) EvictOldest() {
-	if e := s.queue.PopFront(); e.log != nil {
-		s.evictFirst(e.log)
-	}
+	return s.queue.Oldest().Value.Stored, true
 }
 
 // Expire evicts what was stored by the given time.
 func (s *Store) Expire(by time.Duration) {
-	for s.queue.Len() > 0 && s.queue.Front().Stored <= by {
-		s.EvictOldest()
+	for p := s.queue.Oldest(); p != nil && p.Value.Stored <= by; p = s.queue.Oldest() {
+		s.evictFirst(p.Value.log)
 	}
+}
+
+// surplus is the queue's, but counts pinned batches against their publisher's others.
+func (s *Store) surplus() (p *Place[*Entry], held int) {
+	if p, held = s.queue.Surplus(); s.pinned > 0 {
+		if own, load := s.queue.heldBy(s.pinner); own != nil && load+s.pinned >= held {
+			return own, load + s.pinned
+		}
+	}
+	return p, held
+}
+
+// Largest returns how many bytes the holder has that is next to give way.
+func (s *Store) Largest() int {
+	_, held := s.surplus()
+	return held
+}
+
+// Evict takes that holder's oldest batch. It needs Len to be above zero.
+func (s *Store) Evict() {
+	p, _ := s.surplus()
+	s.evictFirst(p.Value.log)
 }
 
 // Trim evicts until the logs fit a size. It keeps the newest batch whatever it
 // costs, so that a history the size of one message can pass that message on.
 func (s *Store) Trim(size int) {
 	for s.logged > size && s.queue.Len() > 1 {
-		s.EvictOldest()
+		s.Evict()
 	}
 }
 

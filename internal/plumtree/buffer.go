@@ -4,7 +4,10 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 )
 
 // MaxAllowance is the most that one publisher may have unread, and one neighbour buffered.
@@ -21,40 +24,53 @@ type quota struct {
 type buffer struct {
 	*tables
 	bytes int
+	held  map[peer.ID]int // by publisher, but for direct batches
 	// full says that too much waits in all of the node's topics together. Then a batch may
 	// wait only for the validator, and only one of each neighbour, besides one direct batch.
 	full bool
 }
 
+// add changes what a job is charged.
+func (b *buffer) add(j *Job, bytes int) {
+	j.charged += bytes
+	if b.bytes += bytes; j.source == nil || bytes == 0 {
+		return
+	}
+	j.link.quota.bytes += bytes
+	if b.held == nil {
+		b.held = make(map[peer.ID]int)
+	}
+	p := j.source.id.Publisher
+	if b.held[p] += bytes; b.held[p] == 0 {
+		delete(b.held, p)
+	}
+}
+
 func (b *buffer) charge(j *Job, phase jobPhase) {
 	if j.phase == unbuffered && j.Batch != nil {
-		j.charged = j.Batch.Cost()
-		b.bytes += j.charged
-		if j.source != nil {
-			j.link.quota.bytes += j.charged
-		}
+		b.add(j, j.Batch.Cost())
 	}
-	if j.phase = phase; phase == inLine && j.source != nil && j.link != nil {
+	if j.phase = phase; phase != inLine {
+		return
+	}
+	if b.sources.news++; j.source != nil && j.link != nil {
 		j.link.quota.inLine++
 	}
 }
 
 // recharge changes what an early job costs, and whose quota it takes.
 func (b *buffer) recharge(j *Job, l *link, bytes int) {
-	j.link.quota.bytes -= j.charged
-	b.bytes += bytes - j.charged
-	j.link, j.charged = l, bytes
-	l.quota.bytes += bytes
+	b.add(j, -j.charged)
+	j.link = l
+	b.add(j, bytes)
 }
 
 func (b *buffer) release(j *Job) {
-	if j.source != nil && j.link != nil {
-		if j.link.quota.bytes -= j.charged; j.phase == inLine {
-			j.link.quota.inLine--
-		}
+	if j.source != nil && j.link != nil && j.phase == inLine {
+		j.link.quota.inLine--
 	}
-	b.bytes -= j.charged
-	j.phase, j.charged = released, 0
+	b.add(j, -j.charged)
+	j.phase = released
 }
 
 // indexEarly returns the place of the first early job that starts at seq or later.
@@ -82,7 +98,10 @@ func (b *buffer) insert(j *Job) {
 	} else {
 		s.early = slices.Insert(s.early, i, j)
 	}
-	b.charge(j, early)
+	if b.charge(j, early); j.Batch.Last() > s.keptTo {
+		s.keptTo = j.Batch.Last()
+		b.sources.news++
+	}
 }
 
 // allowance is how many bytes of one neighbour may wait.
@@ -115,8 +134,13 @@ func (b *buffer) hasRoomFor(j *Job, awaitsEpoch bool) bool {
 	case isNext && l.quota.bytes == 0, fillsHole && l.quota.inLine == 0:
 		return b.hasRoom() // Neither others' backlog nor what waits for this very batch may shut it out.
 	}
-	limit := b.allowance()
-	if len(s.line.jobs) == 0 && s.indexEarly(j.Batch.First) == 0 {
+	// What has been taken for the validator cannot give way. So the last of the room is
+	// for publishers that hold little, and the very last for established ones.
+	limit, light := b.allowance(), b.held[s.id.Publisher]+j.Batch.Cost() <= b.allowance()/32
+	if light && b.history.Roster.Holder(s.id.Publisher).Pool == history.Established {
+		return l.quota.bytes <= 3*b.headroom() && b.hasRoom()
+	}
+	if light || len(s.line.jobs) == 0 && s.indexEarly(j.Batch.First) == 0 {
 		limit = 2 * b.headroom()
 	}
 	return l.quota.bytes <= limit && b.bytes <= 4*limit

@@ -1,8 +1,6 @@
 package plumtree
 
 import (
-	"github.com/gammazero/deque"
-
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
@@ -23,10 +21,10 @@ type consumer struct {
 
 // outflow is downstream's half of a link.
 type outflow struct {
-	backlog     deque.Deque[*source] // those with batches that did not fit its queue, in turn
-	credit      int                  // bytes that it may ask for a second time
-	pullCredit  int                  // pieces that it may pull
-	pausedUntil instant              // while it has asked for more; 0 otherwise
+	backlog     backlog
+	credit      int     // bytes that it may ask for a second time
+	pullCredit  int     // pieces that it may pull
+	pausedUntil instant // while it has asked for more; 0 otherwise
 }
 
 func (d *downstream) onGraft(l *link, m wire.Graft) {
@@ -78,15 +76,19 @@ func (d *downstream) feed(s *source, l *link) {
 	if !lacks(s, l) || s.edge(l).inBacklog {
 		return
 	}
-	if l.backlog.Len() == 0 && l.pausedUntil == 0 {
-		for lacks(s, l) && d.feedOne(s, l, d.offer) {
-			continue
-		}
+	for lacks(s, l) && l.pausedUntil == 0 && (l.backlog.empty() || quietNext(s, l)) && d.feedOne(s, l, d.offer) {
+		continue
 	}
 	if lacks(s, l) {
 		s.edge(l).inBacklog = true
-		l.backlog.PushBack(s)
+		l.backlog.add(s, d.history.Roster.Holder(s.id.Publisher))
 	}
+}
+
+// quietNext reports whether the batch that l lacks may pass the backlog.
+func quietNext(s *source, l *link) bool {
+	en := s.log.After(s.edge(l).sent)
+	return en != nil && en.Quiet
 }
 
 func lacks(s *source, l *link) bool {
@@ -133,7 +135,7 @@ func (d *downstream) feedOne(s *source, l *link, send func(*link, wire.Data) boo
 
 func (d *downstream) data(s *source, l *link, en *history.Entry) wire.Data {
 	scouted := en.Batch.Last() == s.scouted
-	return wire.Data{Batch: en.Batch, Age: d.now - en.Born, Start: d.startFor(s, l, scouted), Scouted: scouted}
+	return wire.Data{Batch: en.Batch, Age: d.now - en.Born, Start: d.startFor(s, l, scouted), Scouted: scouted, Quiet: en.Quiet}
 }
 
 func (d *downstream) feedBacklog(l *link) {
@@ -158,15 +160,17 @@ func (d *downstream) drainBacklog(l *link) {
 }
 
 func (d *downstream) sendBacklog(l *link, send func(*link, wire.Data) bool) {
-	for l.backlog.Len() > 0 {
-		s := l.backlog.Front()
-		if lacks(s, l) && !d.feedOne(s, l, send) {
+	for !l.backlog.empty() {
+		s, bytes := l.backlog.next(), 0
+		counted := func(l *link, m wire.Data) bool {
+			bytes = m.Batch.Cost()
+			return send(l, m)
+		}
+		if lacks(s, l) && !d.feedOne(s, l, counted) {
 			return
 		}
-		if l.backlog.PopFront(); lacks(s, l) {
-			l.backlog.PushBack(s)
-		} else if s.phase != forgotten {
-			s.edge(l).inBacklog = false
+		if l.backlog.served(bytes, lacks(s, l)); s.phase != forgotten {
+			s.edge(l).inBacklog = lacks(s, l)
 		}
 	}
 }

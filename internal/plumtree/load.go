@@ -10,21 +10,21 @@ const (
 
 // load counts the busy sources of this period and the last.
 type load struct {
-	period        int64
+	period        int32
 	current, last int
 }
 
 // busyness is one source's part in the load.
 type busyness struct {
-	period    int64
-	bytes     int
-	busyUntil int64 // the first period in which it no longer counts
+	period    int32
+	bytes     int32 // up to busyBytes
+	busyUntil int32 // the first period in which it no longer counts
 }
 
-func (b busyness) at(now instant) bool { return int64(now/busyPeriod) < b.busyUntil }
+func (b busyness) at(now instant) bool { return int32(now/busyPeriod) < b.busyUntil }
 
 func (l *load) roll(now instant) {
-	switch period := int64(now / busyPeriod); {
+	switch period := int32(now / busyPeriod); {
 	case period == l.period+1:
 		*l = load{period: period, last: l.current}
 	case period > l.period:
@@ -37,7 +37,7 @@ func (l *load) note(now instant, b *busyness, bytes int) {
 	if b.period != l.period {
 		b.period, b.bytes = l.period, 0
 	}
-	if b.bytes += bytes; b.bytes >= busyBytes && b.busyUntil < l.period+2 {
+	if b.bytes = int32(min(int(b.bytes)+bytes, busyBytes)); b.bytes >= busyBytes && b.busyUntil < l.period+2 {
 		b.busyUntil = l.period + 2
 		l.current++
 	}

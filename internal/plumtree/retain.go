@@ -22,7 +22,7 @@ func (t *tables) store(s *source, j *Job) *history.Entry {
 func (t *Tree) Read(now time.Time, en *history.Entry) {
 	if en.Unread--; en.Unread == 0 && en.Log() != nil {
 		t.setTime(now)
-		t.report.changed(t.sources.byID[en.Log().Source])
+		t.report.changed(t.sources.byID[en.Batch.Source])
 	}
 }
 
@@ -31,8 +31,11 @@ func (t *Tree) Buffered() int { return t.up.buffer.bytes }
 
 // Bookkeeping returns the bytes that it takes to track other publishers.
 func (t *Tree) Bookkeeping() int {
-	return t.sources.byActivity.Len() * (sourceCost + edgeCost*len(t.links.slots))
+	return t.sources.byActivity.Len()*(sourceCost+edgeCost*len(t.links.slots)) + t.history.Roster.Len()*publisherCost
 }
+
+// News grows with each header or batch that takes us further than we have ever been.
+func (t *Tree) News() uint64 { return t.sources.news }
 
 // ForgetIdle forgets the longest idle source before its time. It reports false if neighbours
 // may still be fetching that one, and so rely on us to say what they have missed.

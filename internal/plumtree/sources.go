@@ -1,7 +1,6 @@
 package plumtree
 
 import (
-	"container/list"
 	"slices"
 	"time"
 
@@ -10,12 +9,15 @@ import (
 )
 
 const (
-	// MaxSources is how many publishers' watermarks a topic keeps. Beyond it the longest idle is forgotten.
+	// MaxSources is how many publishers' watermarks a topic keeps. Beyond it the
+	// holder that has most loses its longest idle one.
 	MaxSources = 16384
 	// MaxUnverified is how many sources one neighbour may make us remember on its word alone.
 	MaxUnverified = 4096
 	// A source takes about sourceCost bytes, and edgeCost more for each slot of the link table.
 	sourceCost, edgeCost = 700, 128
+	// publisherCost is what a publisher takes besides, in the roster and in the queues.
+	publisherCost = 400
 	// watermarkLife is how long an idle source's watermark outlives its payloads.
 	watermarkLife = 10 * time.Minute
 )
@@ -24,9 +26,11 @@ const (
 // iterates over it: the order of effects must not depend on a map's.
 type sources struct {
 	own        *source
+	roster     *history.Roster // the history's, from the first verified source on
 	byID       map[batch.Source]*source
-	byActivity list.List // the verified sources of others, longest idle first
+	byActivity history.Queue[*source] // the verified sources of others, longest idle first
 	bookmarks  bookmarks
+	news       uint64  // see [Tree.News]
 	since      instant // our join, less any replay
 	// horizon is the time since which we ask the neighbours for messages. It starts at
 	// since, and moves past each source that we forget, so that they do not announce it again.
@@ -35,16 +39,17 @@ type sources struct {
 
 // tracking is the table's part of a source.
 type tracking struct {
-	sponsor  *link         // that it is charged to, while unverified
-	recency  *list.Element // in sources.byActivity, once verified
-	activeAt instant       // no earlier than topAt and deliveredAt
+	sponsor  *link                  // that it is charged to, while unverified
+	recency  history.Place[*source] // in sources.byActivity, once verified
+	activeAt instant                // no earlier than topAt and deliveredAt
+	keptTo   uint64                 // the furthest that a batch in the buffer has ever reached
 }
 
 // wantedSince is the time since which a message that is new to us is for our readers.
 func (t *sources) wantedSince() instant { return max(t.since, t.bookmarks.lostThrough) }
 
 func newSource(id batch.Source) *source {
-	return &source{id: id, log: history.Log{Source: id}, intake: intake{waitingSince: never, pendingSince: never}}
+	return &source{id: id, intake: intake{waitingSince: never, pendingSince: never}}
 }
 
 func (t *sources) init(self batch.Source, horizon instant) {
@@ -83,17 +88,13 @@ func (s *source) chargeTo(l *link) {
 	}
 }
 
-// witness notes a verified header, and returns its source.
-func (u *upstream) witness(_ *link, h *batch.Header) *source {
-	s := u.sources.verified(h, u.now)
-	if u.sources.byActivity.Len() > MaxSources {
-		u.forget(u.sources.longestIdle())
-	}
-	return s
-}
+// pool is that of the newcomers that l brings. It goes by the slot, so that a neighbour
+// gains neither room nor seats by coming back, under whatever name.
+func (l *link) pool() history.Pool { return history.Established + 1 + history.Pool(l.slot) }
 
-// verified notes a header whose signature holds, and returns its source.
-func (t *sources) verified(h *batch.Header, now instant) *source {
+// witness notes a header whose signature holds, and returns its source.
+func (u *upstream) witness(l *link, h *batch.Header) *source {
+	t, roster := &u.sources, &u.history.Roster
 	s := t.byID[h.Source]
 	if s == nil {
 		s = newSource(h.Source)
@@ -103,26 +104,39 @@ func (t *sources) verified(h *batch.Header, now instant) *source {
 		return s
 	}
 	header := *h // a copy, since a header inside a batch would keep its body alive
-	s.top, s.topAt, s.topBorn = &header, now, now
+	s.top, s.topAt, s.topBorn = &header, u.now, u.now
 	if s.phase == unverified {
 		s.chargeTo(nil)
-		s.phase, s.recency = verified, t.byActivity.PushBack(s)
+		if s.phase = verified; h.Publisher != u.cfg.Self.Publisher {
+			roster.Enrol(h.Publisher, l.pool(), u.now)
+		}
 		if m := t.bookmarks.find(s.id); m.reached > 0 {
 			s.beginAfter(m.reached, m.at)
 		}
 	}
-	t.touch(s, now)
+	if h.Last() > s.received {
+		t.news++
+		roster.Heard(h.Publisher, u.now)
+	}
+	t.roster = roster
+	if t.touch(s, u.now); t.byActivity.Len() > MaxSources {
+		surplus, _ := t.byActivity.Surplus()
+		u.forget(surplus.Value)
+	}
 	return s
 }
 
 func (t *sources) touch(s *source, now instant) {
-	s.activeAt = now
-	t.byActivity.MoveToBack(s.recency)
+	if s.recency.Value != nil {
+		t.byActivity.Remove(&s.recency)
+	}
+	s.activeAt, s.recency.Value = now, s
+	t.byActivity.Push(&s.recency, t.roster.Holder(s.id.Publisher), 1)
 }
 
 func (t *sources) longestIdle() *source {
-	if el := t.byActivity.Front(); el != nil {
-		return el.Value.(*source)
+	if p := t.byActivity.Oldest(); p != nil {
+		return p.Value
 	}
 	return nil
 }
@@ -131,8 +145,8 @@ func (t *sources) longestIdle() *source {
 // a time, longest idle first. Its cost does not depend on how many others there are.
 func (t *sources) activeSince(since instant) []*source {
 	found := []*source{t.own}
-	for el := t.byActivity.Back(); el != nil && el.Value.(*source).activeAt >= since; el = el.Prev() {
-		found = append(found, el.Value.(*source))
+	for el := t.byActivity.Newest(); el != nil && el.Value.activeAt >= since; el = el.Prev() {
+		found = append(found, el.Value)
 	}
 	slices.Reverse(found)
 	return found
@@ -141,12 +155,12 @@ func (t *sources) activeSince(since instant) []*source {
 // lastActiveBefore returns the source that comes just before those of activeSince, or nil.
 func (t *sources) lastActiveBefore(since instant) *source {
 	const looks = 64 // Few sources have got past nothing.
-	el := t.byActivity.Back()
-	for el != nil && el.Value.(*source).activeAt >= since {
+	el := t.byActivity.Newest()
+	for el != nil && el.Value.activeAt >= since {
 		el = el.Prev()
 	}
 	for i := 0; el != nil && i < looks; i, el = i+1, el.Prev() {
-		if s := el.Value.(*source); s.phase == started && s.delivered > 0 {
+		if s := el.Value; s.phase == started && s.delivered > 0 {
 			return s
 		}
 	}
@@ -156,8 +170,9 @@ func (t *sources) lastActiveBefore(since instant) *source {
 // remove takes s out of the table, and out of its links' lists once they are half forgotten.
 func (t *sources) remove(s *source) {
 	delete(t.byID, s.id)
-	if s.recency != nil {
-		t.byActivity.Remove(s.recency)
+	if s.recency.Value != nil {
+		t.byActivity.Remove(&s.recency)
+		t.roster.Strike(s.id.Publisher)
 	}
 	s.chargeTo(nil)
 	edges := s.edges

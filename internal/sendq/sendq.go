@@ -30,7 +30,11 @@ const (
 	// maxRefusals is the length beyond which a queue takes no answer to a stranger.
 	maxRefusals = 1 << 13
 	// writeRound is about how much the writer takes at a time, and so how long a hint waits.
-	writeRound = 256 << 10
+	writeRound = 64 << 10
+	// maxQuietBytes is how much of quiet publishers' data may wait ahead of the rest.
+	maxQuietBytes = 128 << 10
+	// piecesAfter is how much data may overtake a piece.
+	piecesAfter = 256 << 10
 )
 
 // A Pool is the limits and the totals of all of a node's queues. It is safe for concurrent use.
@@ -167,8 +171,8 @@ func (q *Queue[T]) RepeatRequests() {
 
 func (q *Queue[T]) offerLimit() int { return min(maxOfferedBytes, q.pool.MemoryLimit/128+1) }
 
-// Offer queues data if there is room and it is t's turn. Otherwise t joins the
-// line, and NextInLine returns it when its turn comes.
+// Offer queues data if there is room, and it is quiet or it is t's turn. Otherwise t joins
+// the line, and NextInLine returns it when its turn comes.
 func (q *Queue[T]) Offer(t T, d wire.Data) bool {
 	waiting, isUser := q.users[t]
 	if !isUser {
@@ -177,6 +181,7 @@ func (q *Queue[T]) Offer(t T, d wire.Data) bool {
 	cost, queued, limit := d.Batch.Cost(), q.messages.dataBytes, q.offerLimit()
 	switch {
 	case queued < limit && q.line.Len() == 0:
+	case q.messages.quietBytes < limit && q.messages.overtakes(t.Name(), d):
 	case queued < limit && q.turn == t && q.quantum > 0:
 		q.quantum -= cost
 	case queued < 2*limit && cost <= smallBatch && !waiting && q.turn != t:

@@ -2,6 +2,9 @@ package topic
 
 import "github.com/golibp2pgossip/go-libp2p-gossip/internal/budget"
 
+// placeCost is a batch's place among the history's holders.
+const placeCost = 48
+
 // Usage is the one account of what the topic holds. Each batch counts once, however
 // many subscriptions have yet to read it. It may be called at any time.
 func (t *Topic) Usage() (u budget.Usage) {
@@ -10,6 +13,7 @@ func (t *Topic) Usage() (u budget.Usage) {
 	}
 	u.Buffered = t.tree.Buffered()
 	u.Total = t.history.Bytes() + t.readers.eventBytes() + u.Buffered + t.ledger.unsealed + t.tree.Bookkeeping()
+	u.Total += t.history.Len()*placeCost + t.judge.Bytes()
 	if u.Pinned = u.Buffered; t.ledger.linked() { // With none, a level gives up our waiting messages.
 		u.Pinned += t.ledger.unsealed + t.history.Pinned()
 	}
@@ -28,6 +32,7 @@ func (t *Topic) SetMemory(level int, buffersFull bool) {
 		capacity = min(capacity, level)
 	}
 	t.tree.SetCapacity(capacity)
+	t.judge.SetCapacity(capacity)
 	t.readers.setCapacity(capacity)
 	t.ledger.capacity = capacity
 	t.ledger.makeRoom(0, t.seeking())
@@ -37,23 +42,24 @@ func (t *Topic) SetMemory(level int, buffersFull bool) {
 // Shed gives up even the newest batch, if that alone is over the level.
 func (t *Topic) Shed() { t.fitLevel(0) }
 
-// fitLevel drops what is oldest, in the history or in a subscription, and idle publishers
+// fitLevel drops the largest holder's oldest, in the history or in a subscription, and idle publishers
 // once they take half of the level, until the topic is within the level or each has only keep items left.
 func (t *Topic) fitLevel(keep int) {
 	for t.level > 0 && t.Usage().Total > t.level {
 		if t.tree.Bookkeeping() > t.level/2 && t.tree.ForgetIdle() {
 			continue
 		}
-		s := t.readers.furthestBehind(keep)
+		s, held := t.readers.largest(keep)
 		// No reader should lose anything for what no level can free.
 		if s != nil && t.history.Bytes()-t.history.Pinned()+t.readers.eventBytes() <= t.level {
 			s = nil
 		}
-		switch stored, _ := t.history.Oldest(); {
-		case t.history.Len() > keep && (s == nil || stored <= s.items.Front().at):
-			t.history.EvictOldest()
+		// The history keeps an eighth, or what cannot be freed would cost the quiet publishers their messages.
+		switch {
+		case t.history.Len() > keep && t.history.Evictable() > t.level/8 && (s == nil || t.history.Largest() >= held):
+			t.history.Evict()
 		case s != nil:
-			s.dropOldest()
+			s.dropSurplus()
 		default:
 			return
 		}

@@ -87,12 +87,17 @@ func (l *ledger) attended(seeking bool) bool {
 	return l.linked() || seeking && l.now < l.heardAt+l.cfg.Timeout
 }
 
+// pinnable is the history, less up to an eighth for what it holds of other publishers.
+func (l *ledger) pinnable() int {
+	return l.capacity - min(l.history.HeldByOthers(l.cfg.Self.Publisher), l.capacity/8)
+}
+
 // makeRoom reports whether the history can pin a further message. If nobody is coming for
 // the earlier ones, they give way.
 func (l *ledger) makeRoom(size int, seeking bool) bool {
 	for {
 		used := l.history.Pinned() + l.unsealed
-		if fits := used == 0 || used+size <= l.capacity; fits || l.history.Pinned() == 0 || l.attended(seeking) {
+		if fits := used == 0 || used+size <= l.pinnable(); fits || l.history.Pinned() == 0 || l.attended(seeking) {
 			return fits
 		}
 		l.abandonOldest()
@@ -112,7 +117,7 @@ func (l *ledger) hasRoom(size int, seeking bool) bool {
 
 // slack returns how many more bytes surely have room, whatever the time, after hasRoom has said yes.
 func (l *ledger) slack() int {
-	slack := l.capacity - l.history.Pinned() - l.unsealed
+	slack := l.pinnable() - l.history.Pinned() - l.unsealed
 	if l.cfg.Patience > 0 {
 		slack = min(slack, l.pacer.window-l.pacer.unread.bytes-l.unsealed)
 	}

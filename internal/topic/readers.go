@@ -8,7 +8,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
 
-// itemCost is a batch's place in a subscription, with the spare room of a queue that doubles.
+// itemCost is a batch's place in a subscription.
 const itemCost = 192
 
 // readers is a topic's open subscriptions.
@@ -80,14 +80,14 @@ func (r *readers) setCapacity(bytes int) {
 	}
 }
 
-// furthestBehind returns the subscription with the oldest item, of those that have more than keep, or nil.
-func (r *readers) furthestBehind(keep int) (found *Subscription) {
+// largest returns the subscription in which one holder has most, of those with more than keep items, or nil.
+func (r *readers) largest(keep int) (found *Subscription, most int) {
 	for _, s := range r.subs {
-		if s.items.Len() > keep && (found == nil || s.items.Front().at < found.items.Front().at) {
-			found = s
+		if _, held := s.items.Surplus(); s.items.Len() > keep && (found == nil || held > most) {
+			found, most = s, held
 		}
 	}
-	return found
+	return found, most
 }
 
 // eventBytes returns what the subscriptions hold besides batches, which the history counts.
@@ -109,7 +109,7 @@ func (r *readers) deadline() instant {
 func (r *readers) expire() {
 	for _, s := range r.subs {
 		for s.expiresAt() <= r.now {
-			s.dropOldest()
+			s.drop(s.items.Oldest())
 		}
 	}
 }

@@ -3,11 +3,9 @@ package topic
 import (
 	"slices"
 
-	"github.com/gammazero/deque"
+	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
 
 // eventCost is what holding an event other than a batch is taken to cost.
@@ -37,23 +35,28 @@ const (
 )
 
 // A Subscription is what waits to be read. It borrows the history's batches and
-// copies none. Whatever it drops is counted in its summary, which is read first.
+// copies none. Whatever it drops is counted in its summary. It drops only a publisher's
+// oldest item, so that publisher's gaps belong before all of its others.
 type Subscription struct {
 	readers *readers
 	handle  *Handle
 	reader  Reader // nil while unclaimed
 	state   subscriptionState
 
-	items   deque.Deque[item]
-	bytes   int // the cost of the items
-	events  int // how many of them are no batch
-	summary summary
+	items           history.Queue[item]
+	spare           *place
+	events          int // how many of the items are no batch
+	summary         summary
+	pushed, dropped uint64 // the highest order of an item, and of one that was dropped
 }
+
+type place = history.Place[item]
 
 type item struct {
 	Event
 	entry *history.Entry // borrowed, for a batch
 	at    instant
+	order uint64
 	paced *history.Entry // whose publisher waits for us to read this, or nil
 }
 
@@ -64,6 +67,14 @@ func (it *item) cost() int {
 	return eventCost
 }
 
+// publisher is empty for the events of neighbours.
+func (e *Event) publisher() peer.ID {
+	if e.Batch != nil {
+		return e.Batch.Publisher
+	}
+	return e.Source.Publisher
+}
+
 func (s *Subscription) notify(e Event) { s.push(item{Event: e}) }
 
 func (s *Subscription) lend(en, paced *history.Entry) {
@@ -72,9 +83,14 @@ func (s *Subscription) lend(en, paced *history.Entry) {
 }
 
 func (s *Subscription) push(it item) {
-	it.at = s.readers.now
-	s.items.PushBack(it)
-	if s.bytes += it.cost(); it.Batch == nil {
+	p := s.spare
+	if s.spare = nil; p == nil {
+		p = new(place)
+	}
+	s.pushed++
+	it.at, it.order = s.readers.now, s.pushed
+	p.Value = it
+	if s.items.Push(p, s.readers.history.Roster.Holder(it.publisher()), it.cost()); it.Batch == nil {
 		s.events++
 	}
 	s.trim()
@@ -87,9 +103,10 @@ func (s *Subscription) wake() {
 	}
 }
 
-func (s *Subscription) pop() Event {
-	it := s.items.PopFront()
-	if s.bytes -= it.cost(); it.Batch == nil {
+func (s *Subscription) pop(p *place) Event {
+	it := p.Value
+	s.items.Remove(p)
+	if p.Value, s.spare = (item{}), p; it.Batch == nil {
 		s.events--
 	}
 	s.stopPacing(&it)
@@ -111,27 +128,31 @@ func (s *Subscription) giveBack(it *item) {
 }
 
 func (s *Subscription) eachItem(change func(*item)) {
-	for i := range s.items.Len() {
-		it := s.items.At(i)
-		change(&it)
-		s.items.Set(i, it)
+	for p := s.items.Oldest(); p != nil; p = p.Next() {
+		change(&p.Value)
 	}
 }
 
 // trim keeps the newest item whatever it costs.
 func (s *Subscription) trim() {
-	for s.bytes > s.readers.capacity && s.items.Len() > 1 {
-		s.dropOldest()
+	for s.items.Load() > s.readers.capacity && s.items.Len() > 1 {
+		s.dropSurplus()
 	}
 }
 
-// dropOldest moves an item into the summary, and lets the publishers go on without this reader.
-func (s *Subscription) dropOldest() {
+func (s *Subscription) dropSurplus() {
+	p, _ := s.items.Surplus()
+	s.drop(p)
+}
+
+// drop moves an item into the summary, and lets the publishers go on without this reader.
+func (s *Subscription) drop(p *place) {
 	if s.state == keepingUp {
 		s.state = lagging
 		s.eachItem(s.stopPacing)
 	}
-	e := s.pop()
+	s.dropped = max(s.dropped, p.Value.order)
+	e := s.pop(p)
 	if e.Kind == Messages {
 		if e = (Event{Kind: GapLagged, Source: gapSource(e.Batch), Count: uint64(e.Batch.Count)}); s.state != unclaimed {
 			s.readers.stats.Lagged += e.Count
@@ -144,7 +165,7 @@ func (s *Subscription) expiresAt() instant {
 	if s.state != unclaimed || s.items.Len() == 0 {
 		return never
 	}
-	return s.items.Front().at + s.readers.age
+	return s.items.Oldest().Value.at + s.readers.age
 }
 
 // Ready reports whether Take has an event. It needs no step.
@@ -155,13 +176,15 @@ func (s *Subscription) Finished() bool { return s.state == finished }
 
 // Take returns the next event, which must be Ready.
 func (s *Subscription) Take() Event {
-	if !s.summary.empty() {
+	// A flood makes gaps without end, which must not keep the reader from what was spared.
+	p := s.items.Oldest()
+	if !s.summary.empty() && (p == nil || p.Value.order > s.dropped || s.summary.precedes(&p.Value.Event)) {
 		return s.summary.take()
 	}
 	if s.state == lagging && s.items.Len() == 1 {
 		s.state = keepingUp
 	}
-	return s.pop()
+	return s.pop(p)
 }
 
 // finish stops new events. Those that are there can still be read.
@@ -176,55 +199,5 @@ func (s *Subscription) finish() {
 // Close ends the subscription and drops what it holds.
 func (s *Subscription) Close() {
 	s.finish()
-	s.items, s.bytes, s.events, s.summary = deque.Deque[item]{}, 0, 0, summary{}
-}
-
-// A summary stands for the events that have fallen off the front of a subscription.
-// It is bounded: one gap for each source and kind, and the net change for each neighbour.
-type summary struct {
-	gaps      deque.Deque[gapKey]
-	counts    map[gapKey]uint64 // has exactly the keys in gaps
-	neighbors []Event
-}
-
-type gapKey struct {
-	source batch.Source
-	kind   Kind
-}
-
-func (s *summary) empty() bool { return s.gaps.Len() == 0 && len(s.neighbors) == 0 }
-
-func (s *summary) add(e Event) {
-	if !e.Kind.IsGap() {
-		// One peer's events alternate, so two of them cancel out.
-		before := len(s.neighbors)
-		if s.neighbors = slices.DeleteFunc(s.neighbors, func(other Event) bool { return other.Peer == e.Peer }); len(s.neighbors) == before {
-			s.neighbors = append(s.neighbors, e)
-		}
-		return
-	}
-	key := gapKey{e.Source, e.Kind}
-	if _, known := s.counts[key]; !known && len(s.counts) >= plumtree.MaxSources {
-		key.source = batch.Source{}
-	}
-	if _, known := s.counts[key]; !known {
-		s.gaps.PushBack(key)
-	}
-	if s.counts == nil {
-		s.counts = make(map[gapKey]uint64)
-	}
-	s.counts[key] += e.Count
-}
-
-func (s *summary) take() (e Event) {
-	if s.gaps.Len() == 0 {
-		e, s.neighbors = s.neighbors[0], s.neighbors[1:]
-		return e
-	}
-	key := s.gaps.PopFront()
-	e = Event{Kind: key.kind, Source: key.source, Count: s.counts[key]}
-	if delete(s.counts, key); s.gaps.Len() == 0 {
-		s.counts = nil // A map keeps its room.
-	}
-	return e
+	s.items, s.events, s.summary = history.Queue[item]{}, 0, summary{}
 }
