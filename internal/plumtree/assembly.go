@@ -90,6 +90,12 @@ func (s *source) nextAssembly() *Assembly {
 	return s.early[0].assembly
 }
 
+// holdsNext reports whether l has all the pieces of the message that s waits for.
+func (s *source) holdsNext(l *link) bool {
+	a := s.assemblyAt(s.received + 1)
+	return a != nil && s.edge(l).low > a.outline.First && a.holder(l) != nil
+}
+
 // knowsOutline reports whether b is an outline that we are assembling.
 func (s *source) knowsOutline(b *batch.Batch) bool {
 	a := s.assemblyAt(b.First)

@@ -150,7 +150,9 @@ func TestPiecesThatNobodySuppliesBecomeAGapAndFreeTheirMemory(t *testing.T) {
 	s.supply("a", b, 0)
 	s.dataFrom("a", 2)
 	s.taken()
-	s.pass(3 * timeout)
+	s.pass(historyAge - timeout)
+	s.expect() // We may be cut off, and its holder has not refused.
+	s.pass(2 * timeout)
 	if s.expect("lost 1", "deliver 2"); s.Buffered() != 0 {
 		t.Fatalf("%d bytes are still buffered", s.Buffered())
 	}

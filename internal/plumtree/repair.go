@@ -146,6 +146,8 @@ func (u *upstream) survey(s *source, end uint64, lately time.Duration) (v survey
 		switch {
 		case e.claim <= s.received:
 			v.behind = true
+		case s.holdsNext(l): // It has sent its outline, and that is no refusal.
+			v.hopeful = true
 		case e.low > min(end, e.claim):
 			v.refusal, v.settled = true, v.settled || wasThere
 		case e.supply == eager:
@@ -175,6 +177,8 @@ func (u *upstream) preferable(s *source, a, b *link) bool {
 	}
 	if aDoubted, bDoubted := u.doubts(a), u.doubts(b); aDoubted != bDoubted {
 		return bDoubted
+	} else if aDoubted && u.proven(a) != u.proven(b) {
+		return u.proven(a)
 	}
 	if aHas, bHas := ea.has > s.received, eb.has > s.received; aHas != bHas {
 		return aHas

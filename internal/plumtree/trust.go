@@ -17,7 +17,11 @@ const doubtful = -0.2
 
 func (t *tables) score(l *link) float64 { return t.cfg.Standing.Of(t.now, l.peer).Score() }
 
-func (t *tables) doubts(l *link) bool { return t.score(l) < doubtful }
+func (t *tables) doubts(l *link) bool {
+	return t.score(l) < doubtful || !t.proven(l) && t.cfg.Standing.Wary(t.now)
+}
+
+func (t *tables) proven(l *link) bool { return t.cfg.Standing.Of(t.now, l.peer).Proven() }
 
 // credit notes that l has brought news of s, before s moves on.
 func (u *upstream) credit(s *source, l *link) {

@@ -68,7 +68,9 @@ type Book struct {
 	records  []Record
 	index    map[peer.ID]int
 	opinions int
-	hand     int // where the search for a record to forget goes on
+	// strangers is how first promises have turned out.
+	strangers Record
+	hand      int // where the search for a record to forget goes on
 }
 
 // Of returns a peer's record, which is blank for a stranger.
@@ -91,6 +93,7 @@ func (b *Book) All(now time.Duration) []Record {
 // Kept notes that p brought us news, that long after we asked for it, or with 0 unasked.
 func (b *Book) Kept(now time.Duration, p peer.ID, took time.Duration) {
 	r := b.promise(now, p)
+	b.noteFirst(now, r, 1, 0)
 	if r.Kept++; r.Delay == 0 {
 		r.Delay = took
 	} else if took > 0 {
@@ -99,11 +102,34 @@ func (b *Book) Kept(now time.Duration, p peer.ID, took time.Duration) {
 }
 
 // Broken notes that p did not supply what it had announced or confirmed, and another did.
-func (b *Book) Broken(now time.Duration, p peer.ID) { b.promise(now, p).Broken++ }
+func (b *Book) Broken(now time.Duration, p peer.ID) {
+	r := b.promise(now, p)
+	b.noteFirst(now, r, 0, 1)
+	r.Broken++
+}
+
+// Proven reports whether the peer has brought us news, and that has not faded away.
+func (r Record) Proven() bool { return r.Kept > 0.1 }
+
+func (b *Book) noteFirst(now time.Duration, r *Record, kept, broken float64) {
+	if !r.Proven() {
+		s := b.strangers.fadedTo(now)
+		s.Kept, s.Broken = s.Kept*(memory-1)/memory+kept, max(0, s.Broken*(memory-1)/memory+broken)
+		b.strangers = s
+	}
+}
+
+// Wary reports whether peers that have not proved themselves have mostly let us down. New keys are
+// free, so a stream of strangers could otherwise each be trusted once.
+func (b *Book) Wary(now time.Duration) bool {
+	s := b.strangers.fadedTo(now)
+	return s.Broken > s.Kept/2+1
+}
 
 // Late turns a broken promise into one that was kept after all.
 func (b *Book) Late(now time.Duration, p peer.ID) {
 	r := b.promise(now, p)
+	b.noteFirst(now, r, 1, -1)
 	r.Kept, r.Broken = r.Kept+1, max(0, r.Broken-1)
 }
 
