@@ -64,6 +64,7 @@ func TestFloodDuringAnOutageCostsAQuietPublisherNothing(t *testing.T) {
 }
 
 // A crossing is two publishers' way to a reader, over one link from a relay.
+// If the reader has a bandwidth, a flood piles up at the relay.
 type crossing struct {
 	*testing.T
 	net                 *testutil.Network
@@ -71,10 +72,10 @@ type crossing struct {
 }
 
 func newCrossing(t *testing.T, transport testutil.Transport, bandwidth int) *crossing {
-	net := newNetwork(t, transport, testutil.WithLatency(25*time.Millisecond, 25*time.Millisecond), testutil.WithBandwidth(bandwidth))
+	net := newNetwork(t, transport, testutil.WithLatency(25*time.Millisecond, 25*time.Millisecond))
 	history := gossip.WithHistory(2*time.Minute, 8<<20)
 	c := &crossing{T: t, net: net}
-	quiet, near, reader := net.AddNode(), net.AddNode(), net.AddNode()
+	quiet, near, reader := net.AddNode(), net.AddNode(), net.AddNode(testutil.WithBandwidth(bandwidth))
 	c.near = join(t, near, history)
 	c.quiet = join(t, quiet, history, via(near), only(near.ID()))
 	c.reader = join(t, reader, history, via(near), only(near.ID()))
@@ -145,7 +146,7 @@ func (c *crossing) thousandKeys() deluge {
 func TestQuietPublisherKeepsItsMessagesAndItsLatencyInAFlood(t *testing.T) {
 	// A full link has a queue of its own, which the transport fills and we cannot pass.
 	// Nor can we interrupt a batch, of which the flooder's are the largest there are.
-	const routerQueue, fullBatch = 100 * time.Millisecond, 80 * time.Millisecond
+	const routerQueue, fullBatch = 100 * time.Millisecond, 85 * time.Millisecond
 	for name, c := range map[string]struct {
 		flood     func(*crossing) deluge
 		bandwidth int
@@ -153,8 +154,8 @@ func TestQuietPublisherKeepsItsMessagesAndItsLatencyInAFlood(t *testing.T) {
 	}{
 		"one flooder":                  {(*crossing).oneFlooder, 0, 0},
 		"a thousand keys":              {(*crossing).thousandKeys, 0, 0},
-		"one flooder at 50 Mbit/s":     {(*crossing).oneFlooder, 50e6 / 8, routerQueue + fullBatch},
-		"a thousand keys at 50 Mbit/s": {(*crossing).thousandKeys, 50e6 / 8, routerQueue},
+		"one flooder at 25 Mbit/s":     {(*crossing).oneFlooder, 25e6 / 8, routerQueue + fullBatch},
+		"a thousand keys at 25 Mbit/s": {(*crossing).thousandKeys, 25e6 / 8, routerQueue},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onSimnet(t, func(t *testing.T, transport testutil.Transport) {
