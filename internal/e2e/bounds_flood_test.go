@@ -202,7 +202,8 @@ func TestWorkForAStuckValidatorIsBoundedAcrossLinks(t *testing.T) {
 	over(t, func(t *testing.T, transport testutil.Transport) {
 		stuck, free := context.WithCancel(t.Context())
 		defer free()
-		s := newSiege(t, transport, gossip.WithValidator(func(_ context.Context, m *gossip.Message) error {
+		// With a call for each batch, only the buffer's bound is left to hold.
+		s := newSiege(t, transport, gossip.WithValidatorConcurrency(64), gossip.WithValidator(func(_ context.Context, m *gossip.Message) error {
 			if len(m.Data) > 1000 {
 				<-stuck.Done()
 			}

@@ -179,6 +179,8 @@ func (u *upstream) preferable(s *source, a, b *link) bool {
 		return bDoubted
 	} else if aDoubted && u.proven(a) != u.proven(b) {
 		return u.proven(a)
+	} else if aDoubted && u.score(a) != u.score(b) {
+		return u.score(a) > u.score(b)
 	}
 	if aHas, bHas := ea.has > s.received, eb.has > s.received; aHas != bHas {
 		return aHas
@@ -294,6 +296,7 @@ func (u *upstream) askNext(s *source, v survey, wait time.Duration) instant {
 	if v.feeders > 0 && u.now < max(s.waitingSince, s.askedAt)+u.cfg.Timeout/2 && u.feederMoves(s) {
 		return u.now + wait
 	}
+	u.blameStrangers(s)
 	if u.graft(s, v.next); e.attempt == fellShort {
 		e.attempt = lastTry
 	}

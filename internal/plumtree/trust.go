@@ -42,6 +42,16 @@ func (u *upstream) credit(s *source, l *link) {
 	}
 }
 
+// blameStrangers does not wait for another to supply what feeders that have never sent us
+// anything are long overdue with. Among many such, we might never get to ask that other.
+func (u *upstream) blameStrangers(s *source) {
+	for l := range u.links.of(s) {
+		if e := s.edge(l); e.supply == eager && e.claim > s.received && u.now-s.waitingSince >= busyGraftWait && !u.proven(l) && !u.env.Receiving(l.peer) {
+			u.blame(s, l)
+		}
+	}
+}
+
 // blame counts one broken promise for each Graft, however many batches it spans.
 func (u *upstream) blame(s *source, l *link) {
 	if e := s.edge(l); !e.blamed {
