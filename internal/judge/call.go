@@ -129,7 +129,6 @@ func (j *Judge) decide(c *Call, i int) {
 			}
 			job.notes[seq-job.Batch.First] = c.notes[i]
 		}
-		l.publisher.acceptedAt = min(l.publisher.acceptedAt, j.now)
 		j.Revalidate()
 	default:
 		*job.state(seq) = rejected

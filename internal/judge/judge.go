@@ -56,6 +56,7 @@ type Case struct {
 	Batch   *batch.Batch
 	Via     peer.ID
 	Voucher peer.ID // a relay that claims to have validated all of its payloads, or ""
+	Pool    int     // from 1 up, the newcomers that its publisher is among; 0 if it has a share of its own
 	Line    any     // equal for the cases that are to be reported in order
 	// Report is told how far the batch is judged, with notes and without the payloads that
 	// were rejected so far. Its last call is for the whole. It is like a method of Env.
@@ -119,8 +120,7 @@ func (j *Judge) Add(now time.Duration, c Case) {
 		l = &line{key: c.Line, toldAt: now, unserved: true}
 		j.lines[c.Line] = l
 	}
-	l.publisher, l.via = j.publishers.open(now, c.Batch.Publisher), c.Via
-	j.promote(l)
+	l.publisher = j.publishers.open(now, c.Batch.Publisher, c.Pool)
 	added := newJob(c)
 	j.police(l.publisher, added)
 	l.add(added)

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"pgregory.net/rapid"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
@@ -141,46 +140,30 @@ func TestIDCountsFromDeliveryAndForTheHistorysAge(t *testing.T) {
 	}
 }
 
-// befriend has a publisher get past its probation.
-func (s *script) befriend(p peer.ID) {
-	for range 2 {
-		s.hear(p, "hello")
-		s.pass(probation, always(Accept))
-	}
-	s.pass(contention, nil)
-	s.told = nil
-}
-
 func TestNewcomersShareOneAllowanceAndWhatTheyBorrowKeepsNobodyWaiting(t *testing.T) {
 	s := newScript(t, nil)
-	s.befriend("quiet")
+	s.pool = 1
 	for i := range 1000 {
 		s.hear(key(i), "spam")
 	}
-	s.pass(contention, nil)
-	if s.answer(0, always(Accept)); len(s.calls) != usualCalls {
+	if len(s.calls) != usualCalls {
 		t.Fatalf("alone, the newcomers have %d calls, want %d", len(s.calls), usualCalls)
 	}
-	s.told = nil
-	for _, p := range []peer.ID{"quiet", "relay"} {
-		s.hear(p, "news")
+	for _, s.pool = range []int{0, 2} {
+		s.hear(key(-1-s.pool), "news")
 		s.answer(usualCalls, always(Accept))
 		s.expect("news")
 	}
 	for range 100 {
 		s.answer(0, always(Accept))
 	}
-	if len(s.calls) != usualShare {
-		t.Errorf("beside others, the newcomers have %d calls, want %d", len(s.calls), usualShare)
+	if len(s.calls) != pooledCalls {
+		t.Errorf("beside others, the newcomers have %d calls, want %d", len(s.calls), pooledCalls)
 	}
 }
 
 func TestQuietPublisherGoesAheadOfThoseWithABacklog(t *testing.T) {
 	s := newScript(t, nil)
-	for i := range 200 {
-		s.befriend(key(i))
-	}
-	s.befriend("quiet")
 	for i := range 2000 {
 		s.hear(key(i%200), "spam")
 	}
@@ -193,21 +176,17 @@ func TestQuietPublisherGoesAheadOfThoseWithABacklog(t *testing.T) {
 	}
 }
 
-func TestCrowdOfKeysNeitherEarnsSharesAtOnceNorPushesOutKnownPublishers(t *testing.T) {
-	s := newScript(t, nil)
-	s.befriend("quiet")
-	for range 2 {
-		for i := range 1000 {
-			s.hear(key(i), "spam")
-		}
-		s.pass(probation, always(Accept))
-	}
+func TestCrowdOfKeysIsBoundedAndRenewsNobodysBurst(t *testing.T) {
+	s := newScript(t, limited)
+	s.hear("known", times(50, "x")...)
+	s.pool = 1
 	for i := range 2 * maxPublishers {
-		s.hear(key(i+1000), "spam")
-		s.answerAll(always(Accept))
+		s.hear(key(i), "spam")
 	}
-	if all := &s.publishers; all.known.Len() != 1+promotionBurst || all.newcomers.Len() != maxPublishers || all.byID["quiet"] == nil {
-		t.Errorf("%d are known, and %d newcomers", all.known.Len(), all.newcomers.Len())
+	s.pool, s.told = 0, nil
+	s.hear("known", "x")
+	if s.expect("-"); s.Bytes() != (maxPublishers+1)*publisherCost {
+		t.Errorf("%d bytes are held", s.Bytes())
 	}
 }
 
@@ -223,6 +202,7 @@ func TestEveryCaseIsReportedAndNothingIsLeft(t *testing.T) {
 		}
 		for range 80 {
 			from := batch.Source{Publisher: key(rapid.IntRange(0, 1).Draw(rt, "key")), Epoch: rapid.Uint64Range(1, 2).Draw(rt, "epoch")}
+			s.pool = rapid.IntRange(0, 1).Draw(rt, "pool")
 			switch step := rapid.IntRange(0, 9).Draw(rt, "step"); {
 			case step < 3:
 				skew := rapid.SampledFrom([]time.Duration{0, -time.Hour, time.Hour}).Draw(rt, "skew")

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 )
 
@@ -61,7 +59,6 @@ func (j *job) state(seq uint64) *state { return &j.states[seq-j.Batch.First] }
 type line struct {
 	key       any
 	publisher *publisher
-	via       peer.ID // of its latest job
 
 	first, last     *job
 	unseen, unpaced *job // no job before these has such a message

@@ -13,27 +13,20 @@ import (
 // This file is what a Judge remembers of messages that it has reported.
 
 const (
-	publisherCost, idCost = 400, 64
+	publisherCost, idCost = 320, 64
 	// maxPublishers bounds the newcomers, and apart from them the others.
 	maxPublishers = 8192
 	// publisherLife is how long an idle publisher is remembered beyond the history's age.
 	publisherLife = 10 * time.Minute
-	// A newcomer gets its own share when it comes back after probation. Of those
-	// that one neighbour brings, promotionBurst do so at once, and then one in each promotionCost.
-	probation                     = time.Second
-	promotionCost, promotionBurst = time.Second, 16
 )
 
 type publisher struct {
-	id         peer.ID
-	known      bool    // it is no newcomer any more
-	acceptedAt instant // its first message; never before that
-	activeAt   instant
-	recency    *list.Element
-
-	own, guests    share
-	promotionsPaid instant // for its guests
-	usage          usage
+	id       peer.ID
+	pool     int // as in its latest Case
+	activeAt instant
+	recency  *list.Element
+	own      share
+	usage    usage
 }
 
 // publishers keeps the newcomers apart, so that a crowd of them pushes out only each other.
@@ -44,24 +37,26 @@ type publishers struct {
 }
 
 func (t *publishers) listOf(p *publisher) *list.List {
-	if p.known {
+	if p.pool == 0 {
 		return &t.known
 	}
 	return &t.newcomers
 }
 
-func (t *publishers) open(now instant, id peer.ID) *publisher {
+func (t *publishers) open(now instant, id peer.ID, pool int) *publisher {
 	p := t.byID[id]
-	if p == nil {
+	if p != nil {
+		t.listOf(p).Remove(p.recency)
+	} else {
 		if t.byID == nil {
 			t.byID = make(map[peer.ID]*publisher)
 		}
-		p = &publisher{id: id, acceptedAt: never}
-		t.byID[id], p.recency = p, t.newcomers.PushBack(p)
-		t.setLimit(t.limit)
+		p = &publisher{id: id}
+		t.byID[id] = p
 	}
-	p.activeAt = now
-	t.listOf(p).MoveToBack(p.recency)
+	p.pool, p.activeAt = pool, now
+	p.recency = t.listOf(p).PushBack(p)
+	t.setLimit(t.limit)
 	return p
 }
 
@@ -94,24 +89,6 @@ func (t *publishers) expire(by instant) {
 	for p := t.longestIdle(); p != nil && p.activeAt <= by; p = t.longestIdle() {
 		t.remove(p)
 	}
-}
-
-// promote ends the probation of a line's publisher, which has just been opened, if that is due.
-func (j *Judge) promote(l *line) {
-	t, p := &j.publishers, l.publisher
-	if p.known || j.now-probation < p.acceptedAt {
-		return
-	}
-	if p.id != l.via {
-		host := t.open(j.now, l.via)
-		if host.promotionsPaid >= j.now+promotionBurst*promotionCost {
-			return
-		}
-		host.promotionsPaid = max(host.promotionsPaid, j.now) + promotionCost
-	}
-	t.newcomers.Remove(p.recency)
-	p.known, p.recency = true, t.known.PushBack(p)
-	t.setLimit(t.limit)
 }
 
 // ids is those of the messages that readers have had.

@@ -29,6 +29,7 @@ type script struct {
 	open    int      // cases that have not had their last report
 	seqs    map[batch.Source]uint64
 	invalid map[peer.ID]int
+	pool    int // of the cases from now on
 	room    int
 	asked   int
 }
@@ -60,7 +61,7 @@ func (s *script) hearDated(from batch.Source, skew time.Duration, payloads ...st
 	b := s.build(from, s.Wall().Add(skew), payloads...)
 	told := b.First - 1
 	s.open++
-	s.Add(s.clock, Case{Batch: b, Via: "relay", Voucher: "relay", Line: from, Report: func(judged *batch.Batch, through uint64) {
+	s.Add(s.clock, Case{Batch: b, Via: "relay", Voucher: "relay", Pool: s.pool, Line: from, Report: func(judged *batch.Batch, through uint64) {
 		if through <= told {
 			s.t.Fatalf("a report through %d follows one through %d", through, told)
 		}

@@ -3,8 +3,8 @@ package judge
 import "time"
 
 const (
-	// usualCalls is how many calls the shares have between them, and usualShare how many each may take.
-	usualCalls, usualShare = 64, 8
+	// usualCalls is how many calls the shares have between them, and pooledCalls how many a pool of newcomers may take.
+	usualCalls, pooledCalls = 64, 8
 	// contention is how long after another's call a share keeps to its allowance.
 	contention = 10 * time.Second
 )
@@ -12,9 +12,10 @@ const (
 // A share is one claim on the validator: that of a publisher, or that of all the newcomers
 // which one neighbour has brought, since keys are free.
 type share struct {
-	lines  []*line // those that have a use for a call, in turn
-	calls  int
-	queued bool
+	lines     []*line // those that have a use for a call, in turn
+	calls     int
+	allowance int
+	queued    bool
 	// retriesPaid is when its fruitless retries will have been paid for.
 	retriesPaid instant
 }
@@ -23,20 +24,25 @@ type share struct {
 // message goes ahead of those with a backlog. One that is alone may borrow beyond its
 // allowance, and what it borrows keeps nobody waiting.
 type turns struct {
+	pools          []*share // by Case.Pool
 	quiet, busy    []*share
 	calls, allowed int // all that run, and those within their share's allowance
 	latest         *share
 	contendedUntil instant
 }
 
-func (j *Judge) allowance() int { return max(usualShare, j.cfg.Concurrency) }
-func (j *Judge) pool() int      { return max(usualCalls, 2*j.cfg.Concurrency) }
+func (j *Judge) mostCalls() int { return max(usualCalls, 2*j.cfg.Concurrency) }
 
-func (j *Judge) shareOf(l *line) *share {
-	if p := l.publisher; p.known || p.id == l.via {
+func (j *Judge) shareOf(p *publisher) *share {
+	if p.pool == 0 {
+		p.own.allowance = j.cfg.Concurrency + 1 // The one is for its direct messages, or another epoch.
 		return &p.own
 	}
-	return &j.publishers.open(j.now, l.via).guests
+	t := &j.turns
+	for len(t.pools) <= p.pool {
+		t.pools = append(t.pools, &share{allowance: max(pooledCalls, j.cfg.Concurrency)})
+	}
+	return t.pools[p.pool]
 }
 
 func (j *Judge) wantsCall(l *line, s *share) bool {
@@ -48,7 +54,7 @@ func (j *Judge) seat(l *line) {
 	if l.seated || l.first == nil || !j.cfg.Calls {
 		return
 	}
-	if s := j.shareOf(l); j.wantsCall(l, s) {
+	if s := j.shareOf(l.publisher); j.wantsCall(l, s) {
 		l.seated, s.lines = true, append(s.lines, l)
 		j.turns.queue(s, l.unserved && s.calls == 0)
 	}
@@ -71,12 +77,12 @@ func (j *Judge) serveNext() bool {
 	if len(t.quiet) == 0 {
 		queue = &t.busy
 	}
-	if len(*queue) == 0 || t.allowed >= j.pool() {
+	if len(*queue) == 0 || t.allowed >= j.mostCalls() {
 		return false
 	}
 	s := shift(queue)
 	s.queued = false
-	if s.calls >= j.allowance() && (j.now < t.contendedUntil || t.calls >= j.pool()) {
+	if s.calls >= s.allowance && (j.now < t.contendedUntil || t.calls >= j.mostCalls()) {
 		return true // It is queued again when one of its calls returns.
 	}
 	l := shift(&s.lines)
@@ -99,7 +105,7 @@ func (j *Judge) occupy(s *share) {
 	}
 	t.latest = s
 	t.calls++
-	if s.calls++; s.calls <= j.allowance() {
+	if s.calls++; s.calls <= s.allowance {
 		t.allowed++
 	}
 }
@@ -107,7 +113,7 @@ func (j *Judge) occupy(s *share) {
 func (j *Judge) vacate(s *share) {
 	t := &j.turns
 	t.calls--
-	if s.calls--; s.calls < j.allowance() {
+	if s.calls--; s.calls < s.allowance {
 		t.allowed--
 	}
 	t.queue(s, false)

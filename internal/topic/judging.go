@@ -6,6 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
@@ -44,8 +45,12 @@ func (t *Topic) Owed() time.Duration { return t.throttle.Owed(t.now) }
 
 func (e treeEnv) Validate(j *plumtree.Job) {
 	t := e.t
+	pool := t.history.Roster.Holder(j.Batch.Publisher).Pool
+	if j.Batch.Publisher == j.Via { // A neighbour does not wait behind those that it brings.
+		pool = history.Established
+	}
 	t.judge.Add(t.now, judge.Case{
-		Batch: j.Batch, Via: j.Via, Voucher: j.Voucher, Line: j.Line(),
+		Batch: j.Batch, Via: j.Via, Voucher: j.Voucher, Pool: int(pool), Line: j.Line(),
 		Report: func(b *batch.Batch, through uint64) { t.tree.Validated(t.time(), j, b, through) },
 	})
 }
