@@ -14,10 +14,10 @@ const inlined, hashed peer.ID = "\x00key", "\x12digest"
 func TestChecksCostMoreForSlowKeysAndAreEarnedByTimeAndByNews(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := New(time.Second)
-		expect := func(checks time.Duration) {
+		expect := func(checks int) {
 			t.Helper()
-			if got := g.Pause("a"); got != checks*CheckEvery || g.Pause("b") != 0 {
-				t.Fatalf("a pause of %v, want %v", got, checks*CheckEvery)
+			if got, want := g.Pause("a"), time.Duration(checks)*CheckEvery; got != want || g.Pause("b") != 0 {
+				t.Fatalf("a pause of %v, want %v", got, want)
 			}
 		}
 		for range FreeChecks {
