@@ -99,6 +99,16 @@ func (t *links) longestRTT() (rtt time.Duration) {
 	return rtt
 }
 
+func (t *links) shortestRTT() time.Duration {
+	rtt := never - farther
+	for _, l := range t.slots {
+		if l != nil && l.phase == open {
+			rtt = min(rtt, l.rtt)
+		}
+	}
+	return rtt
+}
+
 func (t *links) add(p peer.ID, writer bool, now instant) {
 	l := &link{peer: p, table: t, upAt: now, heardAt: now}
 	if writer {

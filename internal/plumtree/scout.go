@@ -13,6 +13,8 @@ import (
 const (
 	// ScoutAfter is the silence after which a publisher scouts again.
 	ScoutAfter = time.Second
+	// farther is by how much a round trip exceeds our shortest for its link to be long.
+	farther = 30 * time.Millisecond
 	// graftLife is the age at which a scout renews a Graft. The parent may have
 	// forgotten the source before we did, and its children with it.
 	graftLife = time.Minute
@@ -48,11 +50,25 @@ func (u *upstream) onScout(l *link, m wire.Scout) {
 		if e.noteWatermark(h.Last()); !e.needsResend() {
 			e.low = max(e.low, h.Last()+1)
 		}
-	} else if !u.doubts(l) && s.sight(h) { // Otherwise the tree would grow below a neighbour that feeds nobody.
-		u.adopt(s, l)
-		u.down.spread(s, h)
+	} else if !u.doubts(l) { // Otherwise the tree would grow below a neighbour that feeds nobody.
+		u.follow(s, l, h)
 	}
 	u.repair(s)
+}
+
+// follow makes l our parent if its scout is the best way to the batch. The payload takes a
+// round trip more, so the first scout is not the best if it has come over a long link. Such a
+// neighbour is asked all the same, by repair, but the tree grows from us only with its payload.
+func (u *upstream) follow(s *source, l *link, h *batch.Header) {
+	switch p := s.parent; {
+	case s.phase != started && l.rtt > u.links.shortestRTT()+farther:
+	case s.sight(h):
+		u.adopt(s, l)
+		u.down.spread(s, h)
+	case h.Last() == s.scouted && h.Last() > s.received && p != nil && s.edge(p).has < h.Last() && u.now+l.rtt+betterBy < s.askedAt+p.rtt:
+		u.graft(s, l)
+		s.parent = l
+	}
 }
 
 // sight reports whether a scouted batch is news.

@@ -115,3 +115,21 @@ func TestNeighborsHearOurReportsInTurn(t *testing.T) {
 		t.Fatalf("the first round says %q, and the others %q", first, rest)
 	}
 }
+
+func TestScoutOverALongLinkBuildsNoTreeWhileANearerMayCome(t *testing.T) {
+	s := newScript(t, nil, "near", "child")
+	s.LinkUp(s.clock, "far", false)
+	s.pass(5 * rtt)
+	s.hear("far", wire.Answer{Age: time.Minute})
+	s.taken()
+	s.scoutFrom("far", 1)
+	s.expect("far: graft 0")
+	s.scoutFrom("near", 1)
+	s.expect("near: graft 0", "far: prune", "child: scout 1")
+
+	s.dataFrom("near", 1)
+	s.scoutFrom("far", 2)
+	s.taken()
+	s.scoutFrom("near", 2)
+	s.expect("near: graft 1")
+}
