@@ -42,6 +42,13 @@ func TestMembersTradeOnlyWhereDistanceMattersAndThenRest(t *testing.T) {
 				if !slices.EqualFunc(second, neighborsOf(members), slices.Equal) {
 					t.Error("the views are not at rest")
 				}
+				spare := 0
+				for _, m := range members {
+					spare += len(m.Host.Network().Peers()) - len(m.topic.Neighbors())
+				}
+				if spare > len(members)/2 { // Two that dial each other at once cannot tell whose the connection is.
+					t.Errorf("%d connections have outlived their use", spare/2)
+				}
 				exchange(t, members[:3], members)
 			})
 		})

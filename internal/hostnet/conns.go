@@ -20,6 +20,7 @@ const (
 	// At the end we look this often, and this many times, for a stream to name its protocol.
 	negotiationWait  = 10 * time.Millisecond
 	negotiationLooks = 10
+	maxUnwanted      = 256
 )
 
 // conns is our footprint on the host's connections: the protection of the peers
@@ -30,9 +31,10 @@ type conns struct {
 	// protecting orders our calls of the connection manager, which do not block.
 	protecting sync.Mutex
 
-	mu      sync.Mutex
-	dialled map[peer.ID]*dialledConns
-	closed  bool
+	mu       sync.Mutex
+	dialled  map[peer.ID]*dialledConns
+	unwanted []peer.ID // oldest first
+	closed   bool
 }
 
 type dialledConns struct {
@@ -94,6 +96,29 @@ func (c *conns) adopt(conn network.Conn) {
 	c.dialled[id] = &dialledConns{conns: conns}
 	c.mu.Unlock()
 	c.unused(id) // The dial may have outlived its purpose.
+}
+
+// noteUnwanted remembers a peer that we are done with, if nobody else on the host has dialled
+// it. Its address stays in the peerstore, which would make our next dial look like another's too.
+func (c *conns) noteUnwanted(id peer.ID) {
+	open := c.host.raw.Network().ConnsToPeer(id)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(open) == 0 {
+		return
+	}
+	c.unwanted = slices.DeleteFunc(c.unwanted, func(p peer.ID) bool { return p == id })
+	if !slices.ContainsFunc(open, func(conn network.Conn) bool {
+		return conn.Stat().Direction == network.DirOutbound && (c.dialled[id] == nil || !slices.Contains(c.dialled[id].conns, conn))
+	}) {
+		c.unwanted = append(c.unwanted[max(0, len(c.unwanted)+1-maxUnwanted):], id)
+	}
+}
+
+func (c *conns) isUnwanted(id peer.ID) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Contains(c.unwanted, id)
 }
 
 // unused starts the time after which our connections to a peer are closed, unless we are using them then.

@@ -79,6 +79,7 @@ type Host struct {
 func New(h host.Host, cfg Config, node Node) *Host {
 	n := &Host{raw: h, cfg: cfg, node: node, dialer: redial.New(h), discovering: make(chan struct{}, maxDiscoveryCalls)}
 	n.conns.host, n.flights.byPeer = n, make(map[peer.ID]*flight)
+	n.dialer.Unwanted = n.conns.isUnwanted
 	return n
 }
 
@@ -148,4 +149,5 @@ func (h *Host) Protect(p peer.ID) { h.conns.protect(p) }
 func (h *Host) Forget(p peer.ID) {
 	h.conns.protect(p)
 	h.conns.unused(p)
+	h.conns.noteUnwanted(p)
 }

@@ -42,6 +42,10 @@ const (
 
 // A Dialer is one user's share in a host's budget. It is safe for concurrent use.
 type Dialer struct {
+	// Unwanted, unless it is nil, names peers that the host knows of only through this user. Without
+	// a resource manager, somebody else is taken to be dialling any other peer whose address it has.
+	Unwanted func(peer.ID) bool
+
 	host   host.Host
 	swarm  *swarm.Swarm // nil if the host's network is something else
 	budget *budget
@@ -162,7 +166,7 @@ func (d *Dialer) dial(ctx context.Context, p peer.AddrInfo, noCircuits error) (o
 func (d *Dialer) beingDialled(p peer.ID) bool {
 	net := d.host.Network()
 	if !d.limited() {
-		return len(d.host.Peerstore().Addrs(p)) > 0 // Nobody can dial without them.
+		return len(d.host.Peerstore().Addrs(p)) > 0 && (d.Unwanted == nil || !d.Unwanted(p)) // Nobody can dial without them.
 	}
 	pending := 0
 	err := net.ResourceManager().ViewPeer(p, func(scope network.PeerScope) error {
