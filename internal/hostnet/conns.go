@@ -115,6 +115,13 @@ func (c *conns) noteUnwanted(id peer.ID) {
 	}
 }
 
+// tidy is for when the peerstore has forgotten those addresses.
+func (c *conns) tidy() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unwanted = nil
+}
+
 func (c *conns) isUnwanted(id peer.ID) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -122,6 +122,7 @@ func (h *Host) board(to peer.AddrInfo) *flight {
 			h.flights.tidy = h.cfg.Tasks.After(max(redial.Memory, holeLife), func() {
 				h.dialer.Tidy()
 				h.reach.tidy()
+				h.conns.tidy()
 			})
 		}
 	})

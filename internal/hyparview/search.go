@@ -179,6 +179,12 @@ func (v *View) detectMassFailure() {
 		for i := range v.passive {
 			v.passive[i].suspect = true
 		}
+		// Trades leave more contacts mutual, so that fewer pairs know of each other. Those measured make up for it.
+		for _, g := range v.survey.gauges {
+			if len(v.hints) < maxHints && g.rtt > 0 && !v.engaged(g.ID) && !v.shuns(g.ID) && v.target(g.ID) == nil && find(v.passive, g.ID) == nil && find(v.hints, g.ID) == nil {
+				v.hints = append(v.hints, hint{g.Contact})
+			}
+		}
 	}
 }
 
