@@ -236,7 +236,7 @@ func WithValidatorConcurrency(n int) TopicOption {
 // WithMessageID has messages for which f returns the same ID delivered once within the
 // history's age, from whichever publisher is first, ourselves included. The others are validated,
 // relayed and confirmed as usual, and make no gap, so readers see their Seq skipped. An
-// empty ID is none.
+// empty ID is none. Only a reader that lags may find some of them counted in its [GapLagged].
 //
 // f is called concurrently, for each message that the validator has accepted, and can use its
 // ValidatorData. A message of our own has no Seq yet.

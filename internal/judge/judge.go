@@ -47,6 +47,8 @@ type Env interface {
 	Shuns(p peer.ID) bool
 	// Room returns how many bytes may be held up by messages that wait, at nobody's cost.
 	Room() int
+	// Choked reports whether so much waits that soon nobody's messages will be taken in.
+	Choked() bool
 	// Wall returns what our wall clock shows. It never runs backwards.
 	Wall() time.Time
 }

@@ -95,7 +95,11 @@ func (j *Judge) pace(l *line) {
 				c.unpaced.Next()
 				continue
 			}
-			if wait := max(u.speed.paidAt()-burst/catchUp, u.total.paidAt()-burst) - now; wait >= 0 {
+			if wait := max(u.speed.paidAt()-burst/catchUp, u.total.paidAt()-burst) - now; wait >= 0 && j.env.Choked() {
+				*c.state(c.unpaced.Seq) = rejected // Keys are free, and each could hold its room for hours.
+				j.counters.Excess++
+				continue
+			} else if wait >= 0 {
 				j.reviewBy(l, j.now+wait+1)
 				return
 			}

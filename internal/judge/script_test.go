@@ -48,6 +48,7 @@ func (s *script) Call(c *Call)         { s.calls = append(s.calls, c) }
 func (s *script) Invalid(p peer.ID)    { s.invalid[p]++ }
 func (s *script) Shuns(p peer.ID) bool { return s.invalid[p] > 4 }
 func (s *script) Room() int            { return s.room }
+func (s *script) Choked() bool         { return false }
 func (s *script) Wall() time.Time      { return origin.Add(s.clock) }
 
 func source(p peer.ID) batch.Source { return batch.Source{Publisher: p, Epoch: 1} }

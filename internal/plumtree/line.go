@@ -37,6 +37,10 @@ type Job struct {
 	judged   uint64        // the seq up to which readers have had it already, or 0
 	lost     uint64        // messages given up on just before it
 	end      *batch.Header // instead of Batch, when nothing follows the lost ones
+	supplied bool          // its link has brought news
+	took     time.Duration // from our asking for that; 0 if we had not
+	stripper *link         // that sent a copy with more stubs, or nil
+	stripped int           // how many
 }
 
 // A line is batches whose verdicts must come in order.
@@ -71,6 +75,9 @@ func (t *Tree) RoomInLine() int {
 	}
 	return t.allowance() / 2
 }
+
+// Choked reports whether the buffer is near its last bound, which is more than a whole history.
+func (t *Tree) Choked() bool { return t.up.buffer.bytes > 9*t.up.buffer.headroom() }
 
 // Wall returns what the wall clock shows, unless it has been set back.
 func (t *Tree) Wall(now time.Time) time.Time {

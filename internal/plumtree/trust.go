@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"slices"
 	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
@@ -15,6 +16,9 @@ import (
 // asked, which costs at worst a copy, and so can earn its place back.
 const doubtful = -0.2
 
+// forgiveness is how long after another's copy a feeder's own still counts as a promise kept.
+const forgiveness = 2 * time.Second
+
 func (t *tables) score(l *link) float64 { return t.cfg.Standing.Of(t.now, l.peer).Score() }
 
 func (t *tables) doubts(l *link) bool {
@@ -23,22 +27,33 @@ func (t *tables) doubts(l *link) bool {
 
 func (t *tables) proven(l *link) bool { return t.cfg.Standing.Of(t.now, l.peer).Proven() }
 
-// credit notes that l has brought news of s, before s moves on.
-func (u *upstream) credit(s *source, l *link) {
-	var took time.Duration
-	if s.waitingSince != never {
-		took = u.now - max(s.waitingSince, s.askedAt)
-		u.usualDelay += (took - u.usualDelay) / time.Duration(min(u.delays+1, 8))
-		u.delays++
+// noteSupply takes a job that is news, before its source moves on. Its supplier's turn, and
+// a stripper's, comes with our verdict. A publisher could have kept it from the other feeders.
+func (u *upstream) noteSupply(j *Job) {
+	s, l := j.source, j.link
+	if j.supplied = true; s.waitingSince == never {
+		return
 	}
-	u.cfg.Standing.Kept(u.now, l.peer, took)
-	if s.waitingSince == never || s.parent == l {
+	j.took = u.now - max(s.waitingSince, s.askedAt)
+	u.usualDelay += (j.took - u.usualDelay) / time.Duration(min(u.delays+1, 8))
+	if u.delays++; s.parent == l || l.peer == s.id.Publisher {
 		return
 	}
 	for other := range u.links.of(s) {
-		if other != l && s.edge(other).supply == eager && u.now-s.waitingSince > other.rtt {
+		if other != l && other != j.stripper && s.edge(other).supply == eager && u.now-s.waitingSince > other.rtt {
 			u.blame(s, other)
 		}
+	}
+}
+
+// noteVerdict takes a job that is being accepted. What we reject earns nobody anything.
+func (u *upstream) noteVerdict(j *Job) {
+	b := j.Batch
+	if j.supplied && b.Stubs < int(b.Count) {
+		u.cfg.Standing.Kept(u.now, j.link.peer, j.took)
+	}
+	if l := j.stripper; l != nil && l.phase != closed && b.Stubs < j.stripped {
+		u.blame(j.source, l)
 	}
 }
 
@@ -67,10 +82,18 @@ func (u *upstream) judgeCopy(s *source, l *link, b *batch.Batch) {
 		if en != nil && en.Batch.First == b.First && en.Batch.Stubs < b.Stubs {
 			u.blame(s, l)
 		}
-	} else if e.blamed {
+	} else if e.blamed && u.justFetched(s, b) {
 		e.blamed = false
 		u.cfg.Standing.Late(u.now, l.peer)
 	}
+}
+
+// justFetched reports whether b is what another has just supplied. Its signature was not checked.
+func (u *upstream) justFetched(s *source, b *batch.Batch) bool {
+	if en := s.log.After(b.First - 1); en != nil {
+		return en.Batch.Root == b.Root && en.Stored >= s.askedAt && u.now-en.Stored < forgiveness
+	}
+	return slices.ContainsFunc(s.line.jobs, func(j *Job) bool { return j.Batch != nil && j.Batch.Root == b.Root })
 }
 
 // promiseTime is how long l may take over a batch that it has scouted.

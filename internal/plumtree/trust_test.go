@@ -58,6 +58,14 @@ func TestNeighborThatWasOnlyLateIsForgiven(t *testing.T) {
 	s.expectDoubted()
 }
 
+func TestCopyOfAnotherMessageMakesNoAmends(t *testing.T) {
+	s := withheld(t)
+	s.dataFrom("mute", 1)
+	s.expectDoubted("mute")
+	s.hear("mute", wire.Data{Batch: s.message(pub, 2, 1)}) // Nobody checks the signature of a copy.
+	s.expectDoubted("mute")
+}
+
 func TestDoubtFades(t *testing.T) {
 	s := withheld(t)
 	s.pass(time.Hour)
@@ -72,6 +80,21 @@ func TestStrippingCostsStandingOnlyIfAnotherHasThePayload(t *testing.T) {
 	s.expectDoubted()
 	s.dataFrom("good", 2)
 	s.expectDoubted("censor")
+}
+
+func TestStrippingCostsNothingIfWeRejectThePayloadToo(t *testing.T) {
+	for _, valid := range []bool{false, true} {
+		s := newScript(t, validating, "lenient", "strict")
+		s.follow("lenient")
+		s.validateAll()
+		s.hear("strict", wire.Data{Batch: stripped(s.message(pub, 2, plain))})
+		s.dataFrom("lenient", 2)
+		if s.validate(valid); valid {
+			s.expectDoubted("strict")
+		} else {
+			s.expectDoubted()
+		}
+	}
 }
 
 func TestNeighborThatCannotSupplyWhatItAnnouncedLosesStanding(t *testing.T) {
@@ -132,4 +155,22 @@ func TestScoutOverALongLinkBuildsNoTreeWhileANearerMayCome(t *testing.T) {
 	s.taken()
 	s.scoutFrom("near", 2)
 	s.expect("near: graft 1")
+}
+
+func TestCopyThatIsFarTooLateIsNotForgiven(t *testing.T) {
+	s := withheld(t)
+	s.pass(forgiveness)
+	s.dataFrom("mute", 2)
+	s.expectDoubted("mute")
+}
+
+func TestPublisherCanNeitherFrameANeighborNorEarnStandingWithWhatWeReject(t *testing.T) {
+	s := newScript(t, validating, "honest", "pub")
+	s.scoutFrom("honest", 1)
+	s.pass(2 * rtt)
+	s.dataFrom("pub", 1)
+	s.validate(false)
+	if s.expectDoubted(); s.cfg.Standing.Of(s.now, "pub").Kept > 0 {
+		t.Fatal("a rejected message counts as a promise kept")
+	}
 }

@@ -165,11 +165,12 @@ func (u *upstream) onData(l *link, m wire.Data) {
 	case twin != nil && twin.Batch.Lacks(limit):
 		u.counters.Duplicates += payloads
 		if fuller := twin.Batch.Merge(b).Within(limit); fuller.Stubs < twin.Batch.Stubs {
-			if twin.link.phase != closed {
-				u.blame(s, twin.link)
+			j := &Job{
+				Batch: fuller, Via: twin.Via, source: s, link: l, born: twin.born, arrived: twin.arrived,
+				stripper: twin.link, stripped: twin.Batch.Stubs,
 			}
-			u.credit(s, l)
-			u.keep(&Job{Batch: fuller, Via: twin.Via, source: s, link: l, born: twin.born, arrived: twin.arrived})
+			u.noteSupply(j)
+			u.keep(j)
 		}
 	case b.First <= s.received || twin != nil:
 		u.counters.Duplicates += payloads
@@ -185,7 +186,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 		if b.Lacks(limit) {
 			break
 		}
-		if u.credit(s, l); e.feeds() {
+		if u.noteSupply(s.twin(b)); e.feeds() {
 			s.parent = l
 		}
 	}
@@ -295,6 +296,7 @@ func (u *upstream) accept(s *source, j *Job) {
 	u.reportLost(s, j)
 	s.last = j.end
 	if b := j.Batch; b != nil {
+		u.noteVerdict(j)
 		if en := u.store(s, j); b.Manifest != nil && !u.relaysEarly() {
 			u.down.announceWhole(s, en)
 		}

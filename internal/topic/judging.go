@@ -62,6 +62,7 @@ type judgeEnv struct{ t *Topic }
 func (e judgeEnv) Call(c *judge.Call)   { e.t.env.Validate(c) }
 func (e judgeEnv) Shuns(p peer.ID) bool { return e.t.shuns(p) }
 func (e judgeEnv) Room() int            { return e.t.tree.RoomInLine() }
+func (e judgeEnv) Choked() bool         { return e.t.tree.Choked() }
 func (e judgeEnv) Wall() time.Time      { return e.t.tree.Wall(e.t.time()) }
 
 func (e judgeEnv) Invalid(p peer.ID) {
