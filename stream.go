@@ -211,6 +211,9 @@ func (s *stream) greet(ctx context.Context, ours *wire.Hello) (err error) {
 	if id := s.raw.Conn().RemotePeer(); s.remote.Self.ID != id {
 		s.remote.Self = wire.Contact{ID: id}
 	}
+	if s.raw.Conn().Stat().Limited { // Pieces of ever more messages would use up its circuit.
+		s.remote.Features &^= wire.Pieces
+	}
 	s.remote.Self, s.hidden = s.node.host.Meet(s.raw.Conn(), s.remote.Self)
 	return nil
 }

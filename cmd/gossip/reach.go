@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/redial"
@@ -51,11 +52,23 @@ func (s *session) checkPeer(p peer.AddrInfo, proto protocol.ID) bool {
 		}
 		return false
 	}
+	s.awaitIdentify(p.ID)
 	if known, err := s.host.Peerstore().GetProtocols(p.ID); err == nil && len(known) > 0 && !slices.Contains(known, proto) {
 		s.console.printf("reached %s, but it does not speak %s; still trying", p.ID, proto)
 		return false
 	}
 	return true
+}
+
+// awaitIdentify is for a connection that another dial has just made, whose protocols are not known yet.
+func (s *session) awaitIdentify(p peer.ID) {
+	h, ok := s.host.(interface{ IDService() identify.IDService })
+	if conns := s.host.Network().ConnsToPeer(p); ok && len(conns) > 0 {
+		select {
+		case <-h.IDService().IdentifyWait(conns[0]):
+		case <-s.ctx.Done():
+		}
+	}
 }
 
 // dialFailure puts the causes of a failed dial on one line.

@@ -48,9 +48,6 @@ func (w *Writer) fitMessage(m wire.Message) wire.Message {
 // fit replaces by their digests the payloads that cannot get through. A batch that
 // no circuit can carry whole would be tried for ever.
 func (w *Writer) fit(b *batch.Batch) *batch.Batch {
-	if b.IsOutline() && w.budget > 0 {
-		b = b.Within(w.budget)
-	}
 	b = b.Within(w.limit)
 	if left := w.budget; left > 0 && len(b.Body) > left {
 		b = b.Strip(func(_ uint64, payload []byte) bool {

@@ -30,6 +30,7 @@ type Assembly struct {
 	again   []int // pieces whose pulls have failed, which the holders' lists may have passed
 	holders []*holder
 	told    []*link // those that have had our Outline
+	forgers []*link // those that have sent a piece that is none of ours
 	// stripped says that a neighbour has got past the message without its payload.
 	stripped bool
 }
@@ -51,7 +52,7 @@ func (a *Assembly) Join() *batch.Batch { return a.outline.Join(a.pieces) }
 // over also lets go of the payload, since links may name the assembly for a while yet.
 func (a *Assembly) over() bool {
 	if a.job != nil && (a.job.assembly != a || a.job.phase == released) {
-		if a.job, a.holders, a.told = nil, nil, nil; a.missing > 0 {
+		if a.job, a.holders, a.told, a.forgers = nil, nil, nil, nil; a.missing > 0 {
 			a.pieces = nil
 		}
 	}
@@ -129,6 +130,9 @@ func (u *upstream) onHolding(l *link, m wire.Holding) {
 }
 
 func (u *upstream) noteHolding(a *Assembly, l *link, first, count int) {
+	if slices.Contains(a.forgers, l) {
+		return
+	}
 	h, pieces := a.holder(l), a.outline.Manifest.Pieces()
 	if h == nil {
 		h = &holder{link: l, has: make([]bool, pieces)}
@@ -154,11 +158,13 @@ func (a *Assembly) withdraw(l *link) {
 func (u *upstream) reserve(a *Assembly, l *link) bool {
 	j, b := a.job, &u.buffer
 	s, size := j.source, a.outline.Manifest.Size
-	first := s.nextAssembly() == a && !slices.ContainsFunc(l.sponsored, func(other *Assembly) bool { return other.job.source.nextAssembly() == other })
+	first := l.leadsWith(a)
 	switch {
 	case s.line.bytes > u.allowance()/2, b.full && (!first || len(s.line.jobs) > 0):
 		return false
 	case first && b.hasRoom(), l.quota.bytes+size <= u.allowance() && b.bytes <= 4*u.allowance():
+	case s.nextAssembly() == a && u.now >= j.arrived+holeGrace && u.displace(l): // By then no other holder has had room.
+		return u.reserve(a, l)
 	default:
 		return false
 	}
@@ -167,6 +173,53 @@ func (u *upstream) reserve(a *Assembly, l *link) bool {
 	l.sponsored = append(l.sponsored, a)
 	u.trim()
 	return true
+}
+
+// handOver charges what a closed link sponsored to other holders, so that it is no orphan.
+// Each may take as much as it could have reserved.
+func (u *upstream) handOver(l *link) {
+	for _, a := range slices.DeleteFunc(l.sponsored, (*Assembly).over) {
+		for _, h := range a.holders {
+			if to, j := h.link, a.job; to != l && (to.leadsWith(a) || to.quota.bytes+j.charged <= u.allowance()) {
+				u.buffer.recharge(j, to, j.charged)
+				to.sponsored = append(to.sponsored, a)
+				break
+			}
+		}
+	}
+}
+
+// leadsWith reports whether a would be the only one of l's assemblies that a source waits for.
+func (l *link) leadsWith(a *Assembly) bool {
+	isNext := func(a *Assembly) bool { return !a.over() && a.job.source.nextAssembly() == a }
+	return isNext(a) && !slices.ContainsFunc(l.sponsored, isNext)
+}
+
+// displace takes the room from one of l's assemblies that has stood still for want of pieces, and
+// reports whether there was one. That keeps its place, and starts again when it is next announced.
+func (u *upstream) displace(l *link) bool {
+	k := slices.IndexFunc(l.sponsored, func(a *Assembly) bool { return u.now >= a.job.arrived+u.cfg.Timeout/2 && a.starves() })
+	if k < 0 {
+		return false
+	}
+	a := l.sponsored[k]
+	j := u.newJob(a.job.source, l, a.outline, a.job.born)
+	j.Via, j.Voucher, j.arrived, j.assembly.stripped = a.job.Via, a.job.Voucher, a.job.arrived, a.stripped
+	u.buffer.insert(j)
+	l.sponsored = slices.DeleteFunc(l.sponsored, (*Assembly).over)
+	return true
+}
+
+// starves reports whether pieces are missing, and no neighbour has announced any of them.
+func (a *Assembly) starves() bool {
+	for _, h := range a.holders {
+		for i, has := range h.has {
+			if has && a.pieces[i] == nil {
+				return false
+			}
+		}
+	}
+	return a.missing > 0
 }
 
 // addPiece takes a piece that is verified and new.
@@ -209,7 +262,7 @@ func (u *upstream) awaitsPieces(s *source) bool {
 		u.buffer.recharge(a.job, a.job.link, a.job.Batch.Cost())
 		return false
 	case a.pieces == nil && len(a.holders) > 0:
-		u.pullAll() // The buffer may have room by now.
+		u.pullSoon() // The buffer may have room by now.
 	}
 	return a.missing == 0 || slices.ContainsFunc(a.holders, func(h *holder) bool {
 		return slices.ContainsFunc(h.link.pulls, func(p *pull) bool { return p.assembly == a && !p.overdue })

@@ -25,6 +25,9 @@ type outflow struct {
 	credit      int     // bytes that it may ask for a second time
 	pullCredit  int     // pieces that it may pull
 	pausedUntil instant // while it has asked for more; 0 otherwise
+
+	serving      *history.Entry // borrowed, so that it outlasts its eviction while the peer pulls it
+	servingUntil instant
 }
 
 func (d *downstream) onGraft(l *link, m wire.Graft) {
@@ -129,6 +132,7 @@ func (d *downstream) feedOne(s *source, l *link, send func(*link, wire.Data) boo
 		return false
 	}
 	e.sent, e.told = en.Batch.Last(), max(e.told, en.Batch.Last())
+	d.keepFor(l, en)
 	l.credit = min(l.credit+en.Batch.Cost()/4*3, d.capacity)
 	return true
 }
@@ -181,12 +185,18 @@ func (d *downstream) deadline() instant {
 		if l.pausedUntil != 0 {
 			at = min(at, l.pausedUntil)
 		}
+		if l.serving != nil {
+			at = min(at, l.servingUntil)
+		}
 	}
 	return at
 }
 
 func (d *downstream) tick() {
 	for l := range d.links.all {
+		if d.now >= l.servingUntil {
+			d.endServing(l)
+		}
 		if l.pausedUntil != 0 && d.now >= l.pausedUntil {
 			l.pausedUntil, l.credit = 0, 0
 			d.feedBacklog(l)

@@ -164,6 +164,7 @@ func (t *Tree) LinkDown(now time.Time, p peer.ID, drain bool) {
 	if drain {
 		t.down.drainBacklog(l)
 	}
+	t.down.endServing(l)
 	sources := l.liveSources()
 	for _, s := range sources {
 		t.report.linkDown(s, l)

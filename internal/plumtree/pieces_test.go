@@ -208,3 +208,111 @@ func TestNeighborCannotPullOneMessageForEver(t *testing.T) {
 		t.Fatalf("%d pieces are served", served)
 	}
 }
+
+func TestUnfinishedMessagesDoNotShutOutOthers(t *testing.T) {
+	s := piecesScript(t, nil, "a")
+	unfinished := s.large(pub, 1, 32)
+	for i := range 7 { // An honest relay passes on the one piece that their publishers have sent.
+		b := *unfinished
+		b.Publisher = peer.ID(fmt.Sprint("key", i))
+		s.hear("a", wire.Outline{Batch: b.Outline()})
+		s.hear("a", wire.Holding{Source: b.Source, Seq: 1, Count: 1})
+		s.supply("a", &b, 0)
+	}
+	s.taken()
+	b := s.large(pub, 1, 32)
+	s.hear("a", wire.Data{Batch: b.Outline(), Scouted: true})
+	if s.pass(timeout); s.tally("a: pull") == 0 {
+		t.Fatal("nothing is pulled")
+	}
+	for i := range 32 {
+		s.supply("a", b, i)
+	}
+	s.taken()
+	s.joinAll()
+	s.expect("deliver 1")
+}
+
+func TestVeryLateAnswerBuysNoPatience(t *testing.T) {
+	s := piecesScript(t, nil, "bad", "good")
+	fetch := func(b *batch.Batch) {
+		s.announce("bad", b, 0)
+		s.announce("good", b, 0)
+		s.pass(rtt)
+		s.supply("good", b, 2, 3)
+		s.taken()
+		s.pass(time.Second)
+		s.expect("good: pull 0", "good: pull 1")
+		s.supply("good", b, 0, 1)
+		s.joinAll()
+	}
+	first := s.large(pub, 1, 4)
+	fetch(first)
+	s.pass(10 * time.Minute)
+	s.supply("bad", first, 0, 1)
+	s.links.find("bad").extra = 0
+	fetch(s.large(pub, 2, 4))
+}
+
+func TestVeryLargeMessageKeepsItsPiecesWhenItsFirstSupplierGoes(t *testing.T) {
+	s := piecesScript(t, func(c *Config) { c.HistoryBytes = 4 << 20 }, "a", "b")
+	b := s.large(pub, 1, 32) // twice the allowance
+	s.announce("a", b, 0)
+	for i := range 31 {
+		s.supply("a", b, i)
+	}
+	s.announce("b", b, 0)
+	s.taken()
+	s.LinkDown(s.clock, "a", false)
+	s.expect("b: pull 31")
+	s.supply("b", b, 31)
+	s.joinAll()
+	if s.expect("deliver 1"); s.Buffered() != 0 {
+		t.Fatalf("%d bytes are still buffered", s.Buffered())
+	}
+}
+
+func TestMessageOutlastsItsEvictionWhileAChildPullsIt(t *testing.T) {
+	s := piecesScript(t, func(c *Config) { c.HistoryBytes = c.MaxMessageSize }, "a", "c")
+	s.follow("a")
+	s.hear("c", wire.Graft{Source: pub, Watermark: 1})
+	b := s.large(pub, 2, 32)
+	s.hear("a", wire.Data{Batch: b.Outline()})
+	for i := range 32 {
+		s.supply("a", b, i)
+	}
+	s.joinAll()
+	s.dataFrom("a", 3)
+	s.taken()
+	s.hear("c", wire.Pull{Source: pub, Seq: 2, Index: 31})
+	s.expect("c: piece 31")
+	if s.pass(timeout); s.bytes() >= b.Manifest.Size {
+		t.Fatalf("%d bytes are still held", s.bytes())
+	}
+}
+
+func TestFullBufferLosesTheHoleAndNotTheLargeMessageAfterIt(t *testing.T) {
+	s := piecesScript(t, nil, "a")
+	s.follow("a")
+	s.SetBuffersFull(true)
+	b := s.large(pub, 3, 3)
+	s.hear("a", wire.Data{Batch: b.Outline(), Skipped: true})
+	s.pass(time.Second)
+	s.hear("a", wire.Data{Batch: b.Outline(), Skipped: true})
+	s.expect("a: pull 0", "a: pull 1")
+	s.supply("a", b, 0, 1, 2)
+	s.taken()
+	s.joinAll()
+	s.pass(time.Second)
+	s.expect("lost 1", "deliver 3")
+}
+
+func TestForgerIsAskedForNoMoreOfThatMessage(t *testing.T) {
+	s := piecesScript(t, nil, "bad")
+	b := s.large(pub, 1, 4)
+	s.announce("bad", b, 0)
+	s.taken()
+	s.hear("bad", wire.Piece{Pull: wire.Pull{Source: pub, Seq: 1, Index: 1}, Bytes: b.Piece(0), Digest: sha256.Sum256(b.Piece(0))})
+	s.announce("bad", b, 0)
+	s.expect()
+}

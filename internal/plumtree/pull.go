@@ -43,11 +43,23 @@ type pulling struct {
 	typical time.Duration // time to get a piece; 0 before the first
 	pieceAt instant       // when the last one came
 	lookAt  instant
+	triedAt instant // by pullSoon
+	retryAt instant // when the assemblies that wait for room try again
 }
 
 func (u *upstream) pullAll() {
 	for l := range u.links.all {
 		u.pull(l)
+	}
+}
+
+// pullSoon is pullAll for what a step may do once for each source.
+func (u *upstream) pullSoon() {
+	if all := &u.pulling; all.triedAt == u.now {
+		all.retryAt = min(all.retryAt, u.now+repairStep)
+	} else {
+		all.triedAt = u.now
+		u.pullAll()
 	}
 }
 
@@ -60,7 +72,11 @@ func (u *upstream) pull(l *link) {
 			return
 		}
 		h := a.holder(l)
-		if h == nil || a.pieces == nil && !u.reserve(a, l) {
+		if h == nil {
+			continue
+		}
+		if a.pieces == nil && !u.reserve(a, l) {
+			u.pulling.retryAt = min(u.pulling.retryAt, u.now+holeGrace)
 			continue
 		}
 		for !full() {
@@ -113,6 +129,9 @@ func (u *upstream) onPiece(l *link, m wire.Piece) {
 		// That is no violation: its publisher may have signed two manifests.
 		p.fail()
 		if a.withdraw(l); !a.over() {
+			if len(m.Bytes) > 0 && !slices.Contains(a.forgers, l) {
+				a.forgers = append(a.forgers, l)
+			}
 			u.cfg.Standing.Broken(u.now, l.peer)
 			u.pullAll()
 			u.repair(a.job.source)
@@ -143,15 +162,20 @@ func (u *upstream) notePace(l *link, p *pull) {
 	l.extra = min(window, maxPulls) - firstPulls
 	all := &u.pulling
 	if all.pieceAt = u.now; all.typical == 0 {
-		all.typical = took
+		all.typical = min(took, u.cfg.Timeout)
 	}
-	all.typical += (took - all.typical) / 8
+	// One answer, however late, must not buy much patience.
+	all.typical += (min(took, 4*all.typical, u.cfg.Timeout) - all.typical) / 8
 }
 
 // tickPulls turns to other holders for the pieces that are overdue. While pieces come from
 // anyone, it may be our own link that is slow, and asking twice would make it slower.
 func (u *upstream) tickPulls() {
 	all := &u.pulling
+	if u.now >= all.retryAt {
+		all.retryAt = never
+		u.pullAll()
+	}
 	if u.now < all.lookAt {
 		return
 	}

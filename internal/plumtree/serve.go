@@ -64,7 +64,7 @@ func (d *downstream) announceWhole(s *source, en *history.Entry) {
 func (d *downstream) onPull(l *link, m wire.Pull) {
 	answer := wire.Piece{Pull: m}
 	if s := d.sources.byID[m.Source]; s != nil && l.pullCredit > 0 && m.Seq > 0 {
-		answer.Bytes = d.piece(s, m.Seq, m.Index)
+		answer.Bytes = d.piece(s, l, m.Seq, m.Index)
 	}
 	if answer.Bytes != nil {
 		l.pullCredit, d.servedAt = l.pullCredit-1, d.now
@@ -72,11 +72,42 @@ func (d *downstream) onPull(l *link, m wire.Pull) {
 	d.env.Send(l.peer, answer)
 }
 
+// keepFor holds on to one large message for l, as its queue would have held the whole.
+// That gives way to another once l has it.
+func (d *downstream) keepFor(l *link, en *history.Entry) {
+	if en.Batch.Manifest == nil {
+		return
+	}
+	if old := l.serving; old != nil && old != en {
+		if s := d.sources.byID[old.Batch.Source]; s != nil && s.edge(l).has < old.Batch.First {
+			return
+		}
+		d.endServing(l)
+	}
+	if l.serving == nil {
+		d.history.Borrow(en)
+	}
+	l.serving, l.servingUntil = en, d.now+d.cfg.Timeout
+}
+
+func (d *downstream) endServing(l *link) {
+	if l.serving != nil {
+		d.history.Return(l.serving)
+		l.serving = nil
+	}
+}
+
 // piece returns one that we may pass on, or nil.
-func (d *downstream) piece(s *source, seq uint64, i int) []byte {
+func (d *downstream) piece(s *source, l *link, seq uint64, i int) []byte {
 	var b *batch.Batch
-	if en := s.log.After(seq - 1); en != nil {
-		b = en.Batch
+	en := l.serving
+	if en == nil || en.Batch.Source != s.id || en.Batch.First != seq {
+		en = s.log.After(seq - 1)
+	}
+	if en != nil {
+		if b = en.Batch; b.First == seq && b.Manifest != nil && i < b.Manifest.Pieces() {
+			d.keepFor(l, en)
+		}
 	} else if !d.relaysEarly() {
 		return nil
 	} else if j := s.earlyAt(seq); j != nil && j.assembly != nil && i < len(j.assembly.pieces) {
@@ -90,4 +121,15 @@ func (d *downstream) piece(s *source, seq uint64, i int) []byte {
 		return nil
 	}
 	return b.Piece(i)
+}
+
+// ShedServed lets go of the messages that are held only because neighbours are pulling them.
+func (t *Tree) ShedServed() (shed bool) {
+	for l := range t.links.all {
+		if l.serving != nil && l.serving.Log() == nil {
+			t.down.endServing(l)
+			shed = true
+		}
+	}
+	return shed
 }

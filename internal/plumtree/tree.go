@@ -131,7 +131,7 @@ func New(now time.Time, cfg Config, store *history.Store, env Env) *Tree {
 	t.up = upstream{
 		tables: &t.tables, down: &t.down, report: &t.report,
 		buffer: buffer{tables: &t.tables}, repairs: worklist{at: never, bit: listedForRepair},
-		notices: notices{lookAt: never, toldAt: -never}, pending: make(map[peer.ID][]*source), pulling: pulling{lookAt: never},
+		notices: notices{lookAt: never, toldAt: -never}, pending: make(map[peer.ID][]*source), pulling: pulling{lookAt: never, retryAt: never},
 	}
 	return t
 }
@@ -267,7 +267,7 @@ func (t *Tree) onConfirm(l *link, m wire.Confirm) {
 
 // Deadline returns when Tick is next due, or zero if it is not.
 func (t *Tree) Deadline() time.Time {
-	at := min(t.report.due.at, t.report.orphaned.at, t.up.repairs.at, t.up.pulling.lookAt, t.up.noticesDueAt(), t.down.deadline(), t.expiryAt())
+	at := min(t.report.due.at, t.report.orphaned.at, t.up.repairs.at, t.up.pulling.lookAt, t.up.pulling.retryAt, t.up.noticesDueAt(), t.down.deadline(), t.expiryAt())
 	if at == never {
 		return time.Time{}
 	}

@@ -216,8 +216,9 @@ func (u *upstream) keep(j *Job) bool {
 	e := s.edge(l)
 	short := !e.needsResend() && u.fallsShort(s, e, j.Batch)
 	if short && e.attempt == lastTry && (!u.cfg.Validate || u.buffer.hasRoomInLine(l)) {
-		u.buffer.insert(j)
-		u.takeNext(s)
+		if u.buffer.insert(j); j.assembly == nil || !u.buffer.hasRoom() { // An outline stays for its pieces.
+			u.takeNext(s)
+		}
 		return false
 	}
 	if short {
@@ -271,7 +272,7 @@ func (u *upstream) takeNext(s *source) {
 	last := j.Batch.Last()
 	if j.lost = j.Batch.First - 1 - s.received; j.assembly != nil {
 		u.buffer.release(j)
-		u.pullAll()
+		u.pullSoon()
 		j = &Job{source: s, born: j.born, lost: last - s.received, end: new(j.Batch.Header)}
 	}
 	u.receive(s, j, last)
@@ -331,6 +332,7 @@ func (u *upstream) trim() { u.history.Trim(u.capacity - u.buffer.bytes) }
 // linkDown looks elsewhere for what a closed link supplied of its sources.
 func (u *upstream) linkDown(l *link, sources []*source) {
 	u.buffer.abandon(&l.direct.line)
+	u.handOver(l)
 	// A new link has a new quota, so what old ones buffered must not pile up.
 	if u.buffer.bytes > u.allowance() {
 		for _, s := range slices.Concat(sources, u.repairs.sources) {

@@ -46,7 +46,7 @@ func (t *Topic) Shed() { t.fitLevel(0) }
 // once they take half of the level, until the topic is within the level or each has only keep items left.
 func (t *Topic) fitLevel(keep int) {
 	for t.level > 0 && t.Usage().Total > t.level {
-		if t.tree.Bookkeeping() > t.level/2 && t.tree.ForgetIdle() {
+		if t.tree.ShedServed() || t.tree.Bookkeeping() > t.level/2 && t.tree.ForgetIdle() {
 			continue
 		}
 		s, held := t.readers.largest(keep)
