@@ -165,6 +165,18 @@ func (b *Book) SetOpinion(now time.Duration, p peer.ID, opinion float64) bool {
 	return true
 }
 
+// Parted forgets a peer that has gone having done next to nothing, as most passers-by do.
+func (b *Book) Parted(now time.Duration, p peer.ID) {
+	i, known := b.index[p]
+	if r := b.Of(now, p); !known || r.Kept > 1 || r.Broken > 0 || r.Invalid > 0 || r.Opinion != 0 {
+		return
+	}
+	last := len(b.records) - 1
+	b.records[i], b.index[b.records[last].Peer] = b.records[last], i
+	b.records[last], b.records = Record{}, b.records[:last]
+	delete(b.index, p)
+}
+
 func (b *Book) open(now time.Duration, p peer.ID) *Record {
 	i, known := b.index[p]
 	if !known {

@@ -61,3 +61,15 @@ func TestOpinionsAreBounded(t *testing.T) {
 		t.Fatal("an opinion that is taken back leaves no room, or one fades")
 	}
 }
+
+func TestOnlyAPeerThatDidNextToNothingIsForgottenWhenItGoes(t *testing.T) {
+	var b Book
+	b.Kept(0, "passer-by", 0)
+	b.Broken(0, "withholder")
+	for _, p := range []peer.ID{"passer-by", "withholder", "stranger"} {
+		b.Parted(0, p)
+	}
+	if all := b.All(0); len(all) != 1 || b.Of(0, "withholder").Broken != 1 {
+		t.Fatalf("%+v", all)
+	}
+}

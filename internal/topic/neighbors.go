@@ -108,6 +108,7 @@ func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 		t.tree.CutOff(p)
 	}
 	t.tree.LinkDown(t.time(), p, why == hyparview.Evicted)
+	t.book.Parted(t.now, p)
 	t.ledger.linkDown(n, why != hyparview.Failed)
 	down := Event{Kind: NeighborEvicted, Peer: p}
 	switch why {
