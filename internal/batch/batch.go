@@ -26,7 +26,7 @@ type Batch struct {
 	Manifest *Manifest // nil unless the payload may travel in pieces
 
 	unwanted bool // the stubs are our own choice
-	notes    notes
+	notes    *notes
 }
 
 // An Item is one message of a batch.
@@ -117,7 +117,7 @@ func (b *Batch) note(it Item) {
 
 // Cost is the memory that holding the batch takes, in bytes.
 func (b *Batch) Cost() int {
-	return len(b.Body) + len(b.Key) + len(b.Signature) + b.Manifest.cost() + b.notes.cost + bookkeeping
+	return len(b.Body) + len(b.Key) + len(b.Signature) + b.Manifest.cost() + b.notes.size() + bookkeeping
 }
 
 // All yields the messages with their seqs.

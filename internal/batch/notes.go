@@ -24,11 +24,13 @@ type notes struct {
 // With returns the batch with a note for each message, or with nil for none.
 // The validator's data is taken to be as large as the payload that it was made from.
 func (b *Batch) With(all []Note) *Batch {
-	if all == nil && b.notes.all == nil {
+	if all == nil && b.notes == nil {
 		return b
 	}
 	out := *b
-	out.notes = notes{all: all, cost: len(all) * noteCost}
+	if out.notes = nil; all != nil {
+		out.notes = &notes{all: all, cost: len(all) * noteCost}
+	}
 	for i, at := 0, b.Cursor(); i < len(all); i++ {
 		if size := at.Next().Size; all[i].Data != nil {
 			out.notes.cost += size
@@ -38,11 +40,23 @@ func (b *Batch) With(all []Note) *Batch {
 }
 
 // Notes returns what With was given.
-func (b *Batch) Notes() []Note { return b.notes.all }
+func (b *Batch) Notes() []Note {
+	if b.notes == nil {
+		return nil
+	}
+	return b.notes.all
+}
+
+func (n *notes) size() int {
+	if n == nil {
+		return 0
+	}
+	return n.cost
+}
 
 // Note returns that of a message.
 func (b *Batch) Note(seq uint64) Note {
-	if b.notes.all == nil {
+	if b.notes == nil {
 		return Note{}
 	}
 	return b.notes.all[seq-b.First]
@@ -51,7 +65,7 @@ func (b *Batch) Note(seq uint64) Note {
 // Shown returns how many of the messages readers get.
 func (b *Batch) Shown() int {
 	shown := int(b.Count) - b.Stubs
-	for _, n := range b.notes.all {
+	for _, n := range b.Notes() {
 		if n.Repeat {
 			shown--
 		}

@@ -14,7 +14,7 @@ const (
 	// ScoutAfter is the silence after which a publisher scouts again.
 	ScoutAfter = time.Second
 	// farther is by how much a round trip exceeds our shortest for its link to be long.
-	farther = 30 * time.Millisecond
+	farther = 50 * time.Millisecond
 	// graftLife is the age at which a scout renews a Graft. The parent may have
 	// forgotten the source before we did, and its children with it.
 	graftLife = time.Minute
@@ -65,7 +65,7 @@ func (u *upstream) follow(s *source, l *link, h *batch.Header) {
 	case s.sight(h):
 		u.adopt(s, l)
 		u.down.spread(s, h)
-	case h.Last() == s.scouted && h.Last() > s.received && p != nil && s.edge(p).has < h.Last() && u.now+l.rtt+betterBy < s.askedAt+p.rtt:
+	case h.Last() == s.scouted && h.Last() > s.received && p != nil && s.edge(p).has < h.Last() && u.now+l.rtt+2*betterBy < s.askedAt+p.rtt:
 		u.graft(s, l)
 		s.parent = l
 	}
