@@ -13,7 +13,7 @@ import (
 
 // This file is what the node tells its application: events, errors and figures.
 
-// An Event is a [*Message], [*Gap], [*NeighborUp] or [*NeighborDown]. Later
+// An Event is a [*Message], [*Gap], [*CaughtUp], [*NeighborUp] or [*NeighborDown]. Later
 // versions may add kinds, so ignore those you do not know.
 type Event interface{ event() }
 
@@ -49,6 +49,14 @@ type Gap struct {
 	Reason       GapReason
 }
 
+// CaughtUp comes once on a subscription that resumes or replays, when the past has been
+// delivered or counted in gaps. What follows it is live.
+type CaughtUp struct{}
+
+// A Cursor is a subscription's position: see [Subscription.Cursor]. It is opaque, has a
+// version, and is safe to store. It names the topic's recent publishers.
+type Cursor []byte
+
 // A Standing is what the node has seen of a peer in one topic. The counts halve in ten minutes.
 type Standing struct {
 	Peer peer.ID
@@ -79,6 +87,7 @@ type NeighborDown struct {
 }
 
 func (*Message) event()      {}
+func (*CaughtUp) event()     {}
 func (*Gap) event()          {}
 func (*NeighborUp) event()   {}
 func (*NeighborDown) event() {}
@@ -227,6 +236,7 @@ type Warnings struct {
 	DuplicateID uint64 // a stream ended or was refused with [ErrDuplicateID]
 	Discovery   uint64 // a call of the discovery failed
 	Record      uint64 // the host's new addresses could not be signed, so peers learn only the old
+	Store       uint64 // a read or write of the store failed: see [Topic.StoreErr]
 }
 
 // StreamEnds counts ended streams by their cause.
@@ -268,4 +278,7 @@ type TopicStats struct {
 	Invalid, Excess uint64
 	// Repeats counts others' messages that were not Delivered, since their ID had been: see [WithMessageID].
 	Repeats uint64
+
+	// Fetched counts the messages that were read from stores, our own included.
+	Fetched uint64
 }

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/ipfs/go-datastore"
 	"github.com/libp2p/go-libp2p/core/discovery"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/secret"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
@@ -37,6 +41,7 @@ type nodeConfig struct {
 	memoryLimit    int
 	limitedConns   bool
 	discovery      discovery.Discovery
+	store          datastore.Batching
 }
 
 func newNodeConfig(opts []Option) (nodeConfig, error) {
@@ -130,8 +135,21 @@ func WithDiscovery(d discovery.Discovery) Option {
 	}
 }
 
+// WithStore gives the node a datastore for the topics that it joins [WithRetention]. The node keeps
+// to keys of its own, so the application may share the datastore, but no other node may. Close
+// it after the node has ended. It holds no identity, and opens under any.
+func WithStore(store datastore.Batching) Option {
+	return func(c *nodeConfig) error {
+		if store == nil {
+			return errors.New("WithStore: the datastore is nil")
+		}
+		c.store = store
+		return nil
+	}
+}
+
 // A TopicOption configures a [Node.Join]. While the node is in the topic
-// already, only [WithBootstrap] and [WithReplay] are allowed, and [WithPublishOnly]
+// already, only [WithBootstrap], [WithReplay] and [WithResume] are allowed, and [WithPublishOnly]
 // and [WithSecret] must be as in the first Join.
 type TopicOption func(*topicConfig) error
 
@@ -139,9 +157,15 @@ type topicConfig struct {
 	bootstrap   []peer.AddrInfo
 	replay      time.Duration
 	publishOnly bool
+	cursor      Cursor
+	position    *cursor.Position // the cursor, once Join has read it
 
 	topicWide       string         // the name of the last option that set one of the following
 	secret          *secret.Secret // nil for a public topic
+	retentionAge    time.Duration
+	retentionBytes  int64
+	durable         bool
+	disk            *driver.Disk // once Join has opened it
 	earlyRelay      bool
 	validator       func(context.Context, *Message) error
 	concurrency     int
@@ -169,6 +193,12 @@ func newTopicConfig(opts []TopicOption, maxMessageSize int) (topicConfig, error)
 	}
 	if c.publishOnly && c.replay > 0 {
 		return c, errors.New("WithReplay asks for others' messages, which WithPublishOnly rules out")
+	}
+	if c.publishOnly && (len(c.cursor) > 0 || c.retentionAge > 0) {
+		return c, errors.New("WithResume and WithRetention need others' messages, which WithPublishOnly rules out")
+	}
+	if c.retentionAge > 0 && c.retentionBytes < int64(maxMessageSize) {
+		return c, fmt.Errorf("WithRetention is %d bytes, less than one message: WithMaxMessageSize is %d", c.retentionBytes, maxMessageSize)
 	}
 	if c.historyBytes < maxMessageSize {
 		return c, fmt.Errorf("WithHistory is %d bytes, less than one message: WithMaxMessageSize is %d", c.historyBytes, maxMessageSize)
@@ -320,14 +350,48 @@ func WithHistory(age time.Duration, bytes int) TopicOption {
 }
 
 // WithReplay starts the handle's first subscription d before the Join, as far
-// as the messages are held: by the neighbours, or by this node if it is in the
-// topic already.
+// as the messages are held: by the neighbours, by a member that retains the topic, or by
+// this node if it is in the topic already. A [CaughtUp] marks the end of the past.
 func WithReplay(d time.Duration) TopicOption {
 	return func(c *topicConfig) error {
 		if d < 0 {
 			return fmt.Errorf("WithReplay: %v is negative", d)
 		}
 		c.replay = min(d, topic.Forever)
+		return nil
+	}
+}
+
+// WithResume starts the handle's first subscription just after a [Subscription.Cursor], under any
+// identity and through any member. Everything after it is delivered or counted in a [Gap], nothing
+// before it is repeated, and a [CaughtUp] marks the end of the past. It overrides [WithReplay],
+// unless the cursor is empty. Join fails if the cursor is damaged, or is another topic's.
+func WithResume(from Cursor) TopicOption {
+	from = slices.Clone(from)
+	return func(c *topicConfig) error {
+		c.cursor = from
+		return nil
+	}
+}
+
+// WithRetention keeps the topic in the node's store, up to an age and a size: see [WithStore]. The
+// node then confirms a message only once it is synced, serves any member's replays, cursors and
+// repairs, fetches what it missed while it was down, and remembers members to join through.
+func WithRetention(age time.Duration, bytes int64) TopicOption {
+	return func(c *topicConfig) error {
+		if age <= 0 || bytes <= 0 {
+			return fmt.Errorf("WithRetention: %v and %d bytes, both must be positive", age, bytes)
+		}
+		c.topicWide, c.retentionAge, c.retentionBytes = "WithRetention", min(age, topic.Forever), bytes
+		return nil
+	}
+}
+
+// WithDurable has only the confirmations of other members that retain the topic count, and
+// links with one. It does not apply to [ToNeighbors].
+func WithDurable() TopicOption {
+	return func(c *topicConfig) error {
+		c.topicWide, c.durable = "WithDurable", true
 		return nil
 	}
 }

@@ -289,6 +289,12 @@ func (p *peerState) Moving() bool {
 	return s != nil && s.Watchdog.Moving()
 }
 
+func (p *peerState) Queued() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.queue.Bulk()
+}
+
 func (p *peerState) Receiving() bool {
 	s := p.currentStream()
 	return s != nil && s.Watchdog.Receiving()

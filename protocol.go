@@ -27,7 +27,8 @@
 // Confirmed means that one neighbour, or as many as [WithConfirmations] asks for, has
 // verified, validated and stored the message; it is not a receipt from the whole swarm.
 // Undelivered means unconfirmed: the message may have arrived all the same. Nobody can
-// know of the messages that a crashed publisher had yet to send. Nothing is stored on disk.
+// know of the messages that a crashed publisher had yet to send. Nothing touches a disk without
+// [WithRetention].
 //
 // Every method is safe for concurrent use, and may be called from inside a read
 // loop or a receipt.
@@ -89,15 +90,17 @@ type Node struct {
 	instance uint64
 	hellos   atomic.Uint64
 
-	ctx     context.Context // ends when the node is closed
-	cancel  context.CancelCauseFunc
-	stopped sync.Once
-	tasks   task.Group
-	log     *fault.PeerLog
-	gate    *gate.Gate
-	host    *hostnet.Host
-	queues  sendq.Pool
-	shared  driver.Shared
+	ctx       context.Context // ends when the node is closed
+	cancel    context.CancelCauseFunc
+	stopped   sync.Once
+	tasks     task.Group
+	log       *fault.PeerLog
+	gate      *gate.Gate
+	host      *hostnet.Host
+	queues    sendq.Pool
+	shared    driver.Shared
+	store     *driver.Store // nil without WithStore
+	retaining sync.Mutex    // is held by a Join while it opens the store
 
 	// Lock order: a topic, this, a peer. No IO, log, host call or user callback runs under any.
 	mu    sync.Mutex
@@ -148,6 +151,11 @@ func newNode(h host.Host, opts []Option) (*Node, error) {
 		queues: sendq.Pool{MemoryLimit: cfg.memoryLimit, MaxMessageSize: cfg.maxMessageSize},
 		topics: make(map[string][]*driver.Topic), peers: make(map[peer.ID]*peerState), unreported: make(map[string]error),
 		owedUntil: make(map[string]time.Time),
+	}
+	if cfg.store != nil {
+		if n.store, err = driver.OpenStore(context.Background(), cfg.store, n.log); err != nil {
+			return nil, fmt.Errorf("WithStore: %w", err)
+		}
 	}
 	n.host = hostnet.New(h, hostnet.Config{
 		Protocol: cfg.protocol, Key: key, LimitedConns: cfg.limitedConns, Discovery: cfg.discovery, Tasks: &n.tasks, Log: n.log,
@@ -344,7 +352,7 @@ func (n *Node) Stats() Stats {
 				Published: s.Published, Delivered: s.Delivered, Copies: s.Copies, Repairs: s.Repairs,
 				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, Uncertain: s.Uncertain,
 				HistoryBytes: int64(core.Usage().Total), Doubted: doubted, Shunned: shunned,
-				Deferred: s.Judged.Deferred, Invalid: s.Judged.Invalid, Excess: s.Judged.Excess, Repeats: s.Judged.Repeats,
+				Deferred: s.Judged.Deferred, Invalid: s.Judged.Invalid, Excess: s.Judged.Excess, Repeats: s.Judged.Repeats, Fetched: s.Fetched,
 			}
 		}
 		t.Unlock()

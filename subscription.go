@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/task"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
@@ -23,13 +24,17 @@ import (
 // behind, as far as [WithPatience] allows.
 type Subscription struct {
 	topic  *Topic
-	queue  *topic.Subscription // the driver's lock guards it
+	queue  *topic.Feed // the driver's lock guards it
 	reader *reader
 
 	// The lock comes before the topic's, which readers take once per batch.
 	mu     sync.Mutex
 	ready  []Event // the rest of the batch that is being read
 	buffer []Event
+	// Where that batch stands: its source, unless it is direct, and the first seq of each gap that is left.
+	source    batch.Source
+	gaps      []uint64
+	abandoned cursor.Mark // where Close left it
 }
 
 // A reader is the part of a Subscription that the topic may refer to without keeping it alive.
@@ -94,26 +99,57 @@ func (s *Subscription) poll() (_ Event, arrival <-chan struct{}) {
 		}
 		d.Begin()
 		next := s.queue.Take()
-		if d.Exit(); next.Kind != topic.Messages {
+		if d.Exit(); next.Kind == topic.Messages {
+			s.unpack(next.Batch, next.Peer)
+		} else if next.Kind != 0 {
 			return newEvent(next), nil
 		}
-		s.unpack(next.Batch, next.Peer)
 	}
 	e := s.ready[0]
 	s.ready[0], s.ready = nil, s.ready[1:]
+	if _, isGap := e.(*Gap); isGap {
+		s.gaps = s.gaps[1:]
+	}
 	return e, nil
+}
+
+// Cursor returns the position just after the last event that Next has returned, for [WithResume].
+// Save it in the same transaction as that event's work, and each message is handled exactly once.
+//
+// It takes 41 bytes, and about 63 for each recent publisher. It is exact for 4096 publishers that
+// are active at once. Beyond that, resuming gives [GapUncertain]. It works after the end, too.
+func (s *Subscription) Cursor() Cursor {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.topic.driver.Lock()
+	defer s.topic.driver.Unlock()
+	return s.queue.Cursor(s.unread())
+}
+
+// unread returns how far the batch in hand has been read, if any is left of it.
+func (s *Subscription) unread() cursor.Mark {
+	if len(s.ready) == 0 {
+		return s.abandoned
+	}
+	if m, ok := s.ready[0].(*Message); ok {
+		return cursor.Mark{Source: s.source, Seq: m.Seq - 1}
+	}
+	return cursor.Mark{Source: s.source, Seq: s.gaps[0] - 1}
 }
 
 // unpack turns a batch into events, with one allocation for all of its messages.
 func (s *Subscription) unpack(b *batch.Batch, via peer.ID) {
 	messages, events := make([]Message, 0, b.Shown()), s.buffer[:0]
+	if s.source, s.gaps = b.Source, nil; b.Direct {
+		s.source = batch.Source{}
+	}
 	topic.Unpack(b,
 		func(seq uint64, payload []byte) {
 			messages = append(messages, newMessage(s.topic.String(), &b.Header, via, seq, payload))
 			m := &messages[len(messages)-1]
 			m.ValidatorData, events = b.Note(seq).Data, append(events, m)
 		},
-		func(gap topic.Event) { events = append(events, newEvent(gap)) })
+		func(gap topic.Event) { events, s.gaps = append(events, newEvent(gap)), append(s.gaps, gap.First) })
 	s.ready, s.buffer = events, events
 }
 
@@ -133,6 +169,8 @@ func newEvent(e topic.Event) Event {
 	switch {
 	case e.Kind.IsGap():
 		return &Gap{From: e.Source.Publisher, Epoch: e.Source.Epoch, Count: e.Count, Reason: gapReasons[e.Kind]}
+	case e.Kind == topic.CaughtUp:
+		return &CaughtUp{}
 	case e.Kind == topic.NeighborUp:
 		return &NeighborUp{Peer: e.Peer}
 	case e.Kind == topic.NeighborLeft:
@@ -164,7 +202,7 @@ func (s *Subscription) Events(ctx context.Context) iter.Seq2[Event, error] {
 func (s *Subscription) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ready, s.buffer = nil, nil
+	s.abandoned, s.ready, s.buffer = s.unread(), nil, nil
 	s.topic.driver.Enter()
 	defer s.topic.driver.Exit()
 	s.queue.Close()

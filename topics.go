@@ -14,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/driver"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
@@ -61,12 +62,27 @@ func (n *Node) Join(topic string, opts ...TopicOption) (*Topic, error) {
 
 func (n *Node) join(name string, opts []TopicOption) (handle, error) {
 	cfg, err := newTopicConfig(opts, n.cfg.maxMessageSize)
+	if err == nil && len(cfg.cursor) > 0 {
+		var p cursor.Position
+		p, err = cursor.Decode(cursor.TagOf(cfg.secret.Names(name).Signed()), cfg.cursor)
+		cfg.position = &p
+	}
+	if err == nil && cfg.retentionAge > 0 {
+		n.retaining.Lock()
+		defer n.retaining.Unlock()
+		cfg.disk, err = n.openDisk(name, cfg)
+	}
 	var h handle
 	var first bool
 	for err == nil && h.state == nil { // A topic that turns out to be leaving gets a successor.
 		if h, first, err = n.topicToJoin(name, cfg, h.driver); err == nil && h.state == nil {
 			h.state, err = n.joinAgain(h.driver, cfg)
 		}
+	}
+	if cfg.disk != nil && err != nil {
+		cfg.disk.Close()
+	} else if cfg.disk != nil {
+		cfg.bootstrap = append(cfg.bootstrap, cfg.disk.Members...)
 	}
 	if err != nil {
 		return h, err
@@ -75,6 +91,27 @@ func (n *Node) join(name string, opts []TopicOption) (handle, error) {
 		h.driver.Start()
 	}
 	return h, nil
+}
+
+// openDisk waits for a predecessor that is leaving.
+func (n *Node) openDisk(name string, cfg topicConfig) (*driver.Disk, error) {
+	if n.store == nil {
+		return nil, errors.New("WithRetention needs a node with WithStore")
+	}
+	for _, t := range n.allTopics() {
+		if t.Name() == name && !isLeaving(t) {
+			return nil, errors.New("WithRetention applies to the whole topic, which is joined already: pass it to the first Join")
+		}
+	}
+	ctx, cancel := context.WithTimeout(n.ctx, max(time.Minute, 6*n.cfg.timeout))
+	defer cancel()
+	return n.store.Disk(ctx, cfg.secret.Names(name).Signed(), cfg.retentionAge, cfg.retentionBytes)
+}
+
+func isLeaving(t *driver.Topic) bool {
+	t.Lock()
+	defer t.Unlock()
+	return t.Core().Leaving()
 }
 
 // topicToJoin returns the latest topic of a name. If there is none but one that is
@@ -111,7 +148,7 @@ func (n *Node) joinAgain(t *driver.Topic, cfg topicConfig) (*topic.Handle, error
 	case cfg.publishOnly != t.Config().Topic.PublishOnly:
 		return nil, errors.New("WithPublishOnly applies to the whole topic, which is joined already: pass it to every Join or to none")
 	}
-	return t.Core().Open(cfg.replay), nil
+	return t.Core().Open(topic.Start{Replay: cfg.replay, Position: cfg.position}), nil
 }
 
 // noteOwed keeps a rejoin from earning us a burst that the others do not allow. It needs both locks.
@@ -128,11 +165,12 @@ func (n *Node) noteOwed(t *driver.Topic) {
 func (n *Node) driverConfig(name string, cfg topicConfig) driver.Config {
 	self := batch.Source{Publisher: n.host.ID(), Epoch: 1 + rand.Uint64N(1<<64-1)}
 	c := driver.Config{
-		Name: name, Secret: cfg.secret,
+		Name: name, Secret: cfg.secret, Disk: cfg.disk,
 		Topic: topic.Config{
 			Self: self, Active: cfg.active, Passive: cfg.passive, MaxMessageSize: n.cfg.maxMessageSize, Timeout: n.cfg.timeout,
 			HistoryAge: cfg.historyAge, HistoryBytes: cfg.historyBytes, Replay: cfg.replay, Patience: cfg.patience,
 			Confirmations: cfg.confirmations, Clients: cfg.clients, PublishOnly: cfg.publishOnly, EarlyRelay: cfg.earlyRelay,
+			Tag: cursor.TagOf(cfg.secret.Names(name).Signed()), Resume: cfg.position, Durable: cfg.durable,
 			Validate: cfg.validator != nil, Judging: topic.Judging{IDs: cfg.messageID != nil, Concurrency: cfg.concurrency, Rate: cfg.rate},
 		},
 		Filter: topic.Filter{Self: self.Publisher, MaxMessageSize: n.cfg.maxMessageSize, Blocked: n.gate.Blocked, Admission: cfg.admission},
@@ -240,7 +278,7 @@ func (h handle) errorf(op string, err error) error {
 
 // explain adds why the topic has too few neighbours to confirm a message, if it has. It needs the lock.
 func explain(t *driver.Topic, err error) error {
-	return fault.Explain(err, t.Core().WhyFewer(t.Config().Topic.Confirmations))
+	return fault.Explain(err, t.Core().WhyUnconfirmed())
 }
 
 // undelivered returns the error for a count of messages, or nil for none. It needs the lock.
@@ -281,6 +319,15 @@ func (t *Topic) Neighbors() []peer.ID {
 		return nil
 	}
 	return t.driver.Core().Neighbors()
+}
+
+// StoreErr returns why the last write to the store failed, or nil. While it fails, the node
+// relays and reads as usual, confirms nothing, and tries again every second.
+func (t *Topic) StoreErr() error {
+	defer runtime.KeepAlive(t)
+	t.driver.Lock()
+	defer t.driver.Unlock()
+	return t.errorf("write to the store of", t.driver.Core().DiskError())
 }
 
 // Revalidate has the messages that wait with [ErrLater] judged again, and does not wait for

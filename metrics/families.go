@@ -63,6 +63,7 @@ var nodeFamilies = []family[gossip.Stats]{{
 		"limited":      func(s gossip.Stats) float64 { return float64(s.Warnings.Limited) },
 		"duplicate_id": func(s gossip.Stats) float64 { return float64(s.Warnings.DuplicateID) },
 		"discovery":    func(s gossip.Stats) float64 { return float64(s.Warnings.Discovery) },
+		"store":        func(s gossip.Stats) float64 { return float64(s.Warnings.Store) },
 		"record":       func(s gossip.Stats) float64 { return float64(s.Warnings.Record) },
 	},
 }}

@@ -196,7 +196,7 @@ type Frame struct {
 	// With a name, a slot from 1 to 4096 stores it. Without, it recalls it.
 	Slot uint32 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
 	Name *Name  `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The messages of a Data frame, or the bytes of a Piece. They stand outside Data so that a relay can
+	// The messages of a Data or Stored frame, or the bytes of a Piece. They stand outside Data so that a relay can
 	// append the same bytes to the frame of every child.
 	Body []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
 	// Types that are valid to be assigned to Kind:
@@ -213,6 +213,7 @@ type Frame struct {
 	//	*Frame_Holding
 	//	*Frame_Pull
 	//	*Frame_Piece
+	//	*Frame_Stored
 	//	*Frame_Progress
 	//	*Frame_Hello
 	//	*Frame_Goodbye
@@ -226,6 +227,9 @@ type Frame struct {
 	//	*Frame_Shuffle
 	//	*Frame_Trial
 	//	*Frame_Load
+	//	*Frame_Keeper
+	//	*Frame_Fetch
+	//	*Frame_Page
 	//	*Frame_Probe
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -398,6 +402,15 @@ func (x *Frame) GetPiece() *Piece {
 	return nil
 }
 
+func (x *Frame) GetStored() *Stored {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Stored); ok {
+			return x.Stored
+		}
+	}
+	return nil
+}
+
 func (x *Frame) GetProgress() *Progress {
 	if x != nil {
 		if x, ok := x.Kind.(*Frame_Progress); ok {
@@ -515,6 +528,33 @@ func (x *Frame) GetLoad() *Load {
 	return nil
 }
 
+func (x *Frame) GetKeeper() *Keeper {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Keeper); ok {
+			return x.Keeper
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetFetch() *Fetch {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Fetch); ok {
+			return x.Fetch
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetPage() *Page {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Page); ok {
+			return x.Page
+		}
+	}
+	return nil
+}
+
 func (x *Frame) GetProbe() *Probe {
 	if x != nil {
 		if x, ok := x.Kind.(*Frame_Probe); ok {
@@ -577,6 +617,10 @@ type Frame_Piece struct {
 	Piece *Piece `protobuf:"bytes,28,opt,name=piece,proto3,oneof"`
 }
 
+type Frame_Stored struct {
+	Stored *Stored `protobuf:"bytes,35,opt,name=stored,proto3,oneof"`
+}
+
 type Frame_Progress struct {
 	// These concern the stream, and have no name.
 	Progress *Progress `protobuf:"bytes,10,opt,name=progress,proto3,oneof"`
@@ -631,6 +675,18 @@ type Frame_Load struct {
 	Load *Load `protobuf:"bytes,24,opt,name=load,proto3,oneof"`
 }
 
+type Frame_Keeper struct {
+	Keeper *Keeper `protobuf:"bytes,32,opt,name=keeper,proto3,oneof"`
+}
+
+type Frame_Fetch struct {
+	Fetch *Fetch `protobuf:"bytes,33,opt,name=fetch,proto3,oneof"`
+}
+
+type Frame_Page struct {
+	Page *Page `protobuf:"bytes,34,opt,name=page,proto3,oneof"`
+}
+
 type Frame_Probe struct {
 	Probe *Probe `protobuf:"bytes,29,opt,name=probe,proto3,oneof"`
 }
@@ -659,6 +715,8 @@ func (*Frame_Pull) isFrame_Kind() {}
 
 func (*Frame_Piece) isFrame_Kind() {}
 
+func (*Frame_Stored) isFrame_Kind() {}
+
 func (*Frame_Progress) isFrame_Kind() {}
 
 func (*Frame_Hello) isFrame_Kind() {}
@@ -684,6 +742,12 @@ func (*Frame_Shuffle) isFrame_Kind() {}
 func (*Frame_Trial) isFrame_Kind() {}
 
 func (*Frame_Load) isFrame_Kind() {}
+
+func (*Frame_Keeper) isFrame_Kind() {}
+
+func (*Frame_Fetch) isFrame_Kind() {}
+
+func (*Frame_Page) isFrame_Kind() {}
 
 func (*Frame_Probe) isFrame_Kind() {}
 
@@ -2376,11 +2440,295 @@ func (x *Confirm) GetKept() bool {
 	return false
 }
 
+// Keeper says that a member retains the topic. It is part of keeping.
+type Keeper struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Record        []byte                 `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"` // that member's signed peer record; absent for the sender itself
+	Age           uint64                 `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`      // since that member said so
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Keeper) Reset() {
+	*x = Keeper{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Keeper) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Keeper) ProtoMessage() {}
+
+func (x *Keeper) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Keeper.ProtoReflect.Descriptor instead.
+func (*Keeper) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Keeper) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *Keeper) GetAge() uint64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+// Fetch asks a keeper, neighbour or not, for a page of its store. It is part of keeping.
+type Fetch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Publisher     []byte                 `protobuf:"bytes,2,opt,name=publisher,proto3" json:"publisher,omitempty"` // with epoch, the one source that is wanted; absent for all
+	Epoch         uint64                 `protobuf:"fixed64,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	After         uint64                 `protobuf:"varint,4,opt,name=after,proto3" json:"after,omitempty"`     // a seq of that source, or else the next of a Page
+	Through       uint64                 `protobuf:"varint,5,opt,name=through,proto3" json:"through,omitempty"` // the last seq of that source that is wanted
+	Age           uint64                 `protobuf:"varint,6,opt,name=age,proto3" json:"age,omitempty"`         // without a source or after: start with the messages of this age
+	Bytes         uint32                 `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`     // the page ends with the batch that reaches this size
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fetch) Reset() {
+	*x = Fetch{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fetch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fetch) ProtoMessage() {}
+
+func (x *Fetch) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
+func (*Fetch) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Fetch) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Fetch) GetPublisher() []byte {
+	if x != nil {
+		return x.Publisher
+	}
+	return nil
+}
+
+func (x *Fetch) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Fetch) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Fetch) GetThrough() uint64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+func (x *Fetch) GetAge() uint64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+func (x *Fetch) GetBytes() uint32 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+// Page answers a Fetch. It is part of keeping.
+type Page struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`       // of the Stored frames that follow
+	Next          uint64                 `protobuf:"varint,3,opt,name=next,proto3" json:"next,omitempty"`         // the after of the next page; 0 if this is the last
+	Complete      uint64                 `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"` // the sender knows of no message of at most this age that it lacks
+	Busy          bool                   `protobuf:"varint,5,opt,name=busy,proto3" json:"busy,omitempty"`         // nothing follows: ask again
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Page) Reset() {
+	*x = Page{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Page) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Page) ProtoMessage() {}
+
+func (x *Page) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Page.ProtoReflect.Descriptor instead.
+func (*Page) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Page) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Page) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Page) GetNext() uint64 {
+	if x != nil {
+		return x.Next
+	}
+	return 0
+}
+
+func (x *Page) GetComplete() uint64 {
+	if x != nil {
+		return x.Complete
+	}
+	return 0
+}
+
+func (x *Page) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
+}
+
+// Stored carries a batch of a Page. It is part of keeping.
+type Stored struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Header        *Header                `protobuf:"bytes,2,opt,name=header,proto3" json:"header,omitempty"` // as in Data
+	Age           uint64                 `protobuf:"varint,3,opt,name=age,proto3" json:"age,omitempty"`      // as in Data
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stored) Reset() {
+	*x = Stored{}
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stored) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stored) ProtoMessage() {}
+
+func (x *Stored) ProtoReflect() protoreflect.Message {
+	mi := &file_go_libp2p_gossip_pb_gossip_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stored.ProtoReflect.Descriptor instead.
+func (*Stored) Descriptor() ([]byte, []int) {
+	return file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Stored) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Stored) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *Stored) GetAge() uint64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
 var File_go_libp2p_gossip_pb_gossip_proto protoreflect.FileDescriptor
 
 const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\n" +
-	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\xda\t\n" +
+	" go-libp2p-gossip/pb/gossip.proto\x12\tgossip.pb\"\x85\v\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\x12#\n" +
 	"\x04name\x18\x02 \x01(\v2\x0f.gossip.pb.NameR\x04name\x12\x12\n" +
@@ -2396,7 +2744,8 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\aoutline\x18\x19 \x01(\v2\x0f.gossip.pb.DataH\x00R\aoutline\x12.\n" +
 	"\aholding\x18\x1a \x01(\v2\x12.gossip.pb.HoldingH\x00R\aholding\x12%\n" +
 	"\x04pull\x18\x1b \x01(\v2\x0f.gossip.pb.PullH\x00R\x04pull\x12(\n" +
-	"\x05piece\x18\x1c \x01(\v2\x10.gossip.pb.PieceH\x00R\x05piece\x121\n" +
+	"\x05piece\x18\x1c \x01(\v2\x10.gossip.pb.PieceH\x00R\x05piece\x12+\n" +
+	"\x06stored\x18# \x01(\v2\x11.gossip.pb.StoredH\x00R\x06stored\x121\n" +
 	"\bprogress\x18\n" +
 	" \x01(\v2\x13.gossip.pb.ProgressH\x00R\bprogress\x12(\n" +
 	"\x05hello\x18\v \x01(\v2\x10.gossip.pb.HelloH\x00R\x05hello\x12.\n" +
@@ -2412,7 +2761,10 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\fforward_join\x18\x15 \x01(\v2\x16.gossip.pb.ForwardJoinH\x00R\vforwardJoin\x12.\n" +
 	"\ashuffle\x18\x16 \x01(\v2\x12.gossip.pb.ShuffleH\x00R\ashuffle\x12(\n" +
 	"\x05trial\x18\x17 \x01(\v2\x10.gossip.pb.TrialH\x00R\x05trial\x12%\n" +
-	"\x04load\x18\x18 \x01(\v2\x0f.gossip.pb.LoadH\x00R\x04load\x12(\n" +
+	"\x04load\x18\x18 \x01(\v2\x0f.gossip.pb.LoadH\x00R\x04load\x12+\n" +
+	"\x06keeper\x18  \x01(\v2\x11.gossip.pb.KeeperH\x00R\x06keeper\x12(\n" +
+	"\x05fetch\x18! \x01(\v2\x10.gossip.pb.FetchH\x00R\x05fetch\x12%\n" +
+	"\x04page\x18\" \x01(\v2\x0f.gossip.pb.PageH\x00R\x04page\x12(\n" +
 	"\x05probe\x18\x1d \x01(\v2\x10.gossip.pb.ProbeH\x00R\x05probeB\x06\n" +
 	"\x04kind\"P\n" +
 	"\x04Name\x12\x14\n" +
@@ -2545,7 +2897,28 @@ const file_go_libp2p_gossip_pb_gossip_proto_rawDesc = "" +
 	"\x06unread\x18\x02 \x01(\x04R\x06unread\x12\x18\n" +
 	"\arefused\x18\x03 \x03(\x04R\arefused\x12\x16\n" +
 	"\x06direct\x18\x04 \x01(\bR\x06direct\x12\x12\n" +
-	"\x04kept\x18\x05 \x01(\bR\x04kept*J\n" +
+	"\x04kept\x18\x05 \x01(\bR\x04kept\"2\n" +
+	"\x06Keeper\x12\x16\n" +
+	"\x06record\x18\x01 \x01(\fR\x06record\x12\x10\n" +
+	"\x03age\x18\x02 \x01(\x04R\x03age\"\xa3\x01\n" +
+	"\x05Fetch\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
+	"\tpublisher\x18\x02 \x01(\fR\tpublisher\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x06R\x05epoch\x12\x14\n" +
+	"\x05after\x18\x04 \x01(\x04R\x05after\x12\x18\n" +
+	"\athrough\x18\x05 \x01(\x04R\athrough\x12\x10\n" +
+	"\x03age\x18\x06 \x01(\x04R\x03age\x12\x14\n" +
+	"\x05bytes\x18\a \x01(\rR\x05bytes\"p\n" +
+	"\x04Page\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x12\n" +
+	"\x04next\x18\x03 \x01(\x04R\x04next\x12\x1a\n" +
+	"\bcomplete\x18\x04 \x01(\x04R\bcomplete\x12\x12\n" +
+	"\x04busy\x18\x05 \x01(\bR\x04busy\"U\n" +
+	"\x06Stored\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12)\n" +
+	"\x06header\x18\x02 \x01(\v2\x11.gossip.pb.HeaderR\x06header\x12\x10\n" +
+	"\x03age\x18\x03 \x01(\x04R\x03age*J\n" +
 	"\x04Role\x12\x0f\n" +
 	"\vROLE_UNSAID\x10\x00\x12\x0f\n" +
 	"\vROLE_MEMBER\x10\x01\x12\x0f\n" +
@@ -2565,7 +2938,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_rawDescGZIP() []byte {
 }
 
 var file_go_libp2p_gossip_pb_gossip_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_go_libp2p_gossip_pb_gossip_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(Role)(0),              // 0: gossip.pb.Role
 	(Request_Kind)(0),      // 1: gossip.pb.Request.Kind
@@ -2598,6 +2971,10 @@ var file_go_libp2p_gossip_pb_gossip_proto_goTypes = []any{
 	(*Prune)(nil),          // 28: gossip.pb.Prune
 	(*Have)(nil),           // 29: gossip.pb.Have
 	(*Confirm)(nil),        // 30: gossip.pb.Confirm
+	(*Keeper)(nil),         // 31: gossip.pb.Keeper
+	(*Fetch)(nil),          // 32: gossip.pb.Fetch
+	(*Page)(nil),           // 33: gossip.pb.Page
+	(*Stored)(nil),         // 34: gossip.pb.Stored
 }
 var file_go_libp2p_gossip_pb_gossip_proto_depIdxs = []int32{
 	4,  // 0: gossip.pb.Frame.name:type_name -> gossip.pb.Name
@@ -2613,32 +2990,37 @@ var file_go_libp2p_gossip_pb_gossip_proto_depIdxs = []int32{
 	21, // 10: gossip.pb.Frame.holding:type_name -> gossip.pb.Holding
 	22, // 11: gossip.pb.Frame.pull:type_name -> gossip.pb.Pull
 	23, // 12: gossip.pb.Frame.piece:type_name -> gossip.pb.Piece
-	6,  // 13: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
-	5,  // 14: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
-	7,  // 15: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
-	8,  // 16: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
-	17, // 17: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
-	18, // 18: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
-	9,  // 19: gossip.pb.Frame.request:type_name -> gossip.pb.Request
-	10, // 20: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
-	11, // 21: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
-	12, // 22: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
-	13, // 23: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
-	14, // 24: gossip.pb.Frame.trial:type_name -> gossip.pb.Trial
-	15, // 25: gossip.pb.Frame.load:type_name -> gossip.pb.Load
-	16, // 26: gossip.pb.Frame.probe:type_name -> gossip.pb.Probe
-	1,  // 27: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
-	0,  // 28: gossip.pb.Request.role:type_name -> gossip.pb.Role
-	0,  // 29: gossip.pb.Accept.role:type_name -> gossip.pb.Role
-	2,  // 30: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
-	19, // 31: gossip.pb.Data.header:type_name -> gossip.pb.Header
-	19, // 32: gossip.pb.Scout.header:type_name -> gossip.pb.Header
-	19, // 33: gossip.pb.Lack.header:type_name -> gossip.pb.Header
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	34, // 13: gossip.pb.Frame.stored:type_name -> gossip.pb.Stored
+	6,  // 14: gossip.pb.Frame.progress:type_name -> gossip.pb.Progress
+	5,  // 15: gossip.pb.Frame.hello:type_name -> gossip.pb.Hello
+	7,  // 16: gossip.pb.Frame.goodbye:type_name -> gossip.pb.Goodbye
+	8,  // 17: gossip.pb.Frame.ack:type_name -> gossip.pb.Ack
+	17, // 18: gossip.pb.Frame.ask:type_name -> gossip.pb.Ask
+	18, // 19: gossip.pb.Frame.answer:type_name -> gossip.pb.Answer
+	9,  // 20: gossip.pb.Frame.request:type_name -> gossip.pb.Request
+	10, // 21: gossip.pb.Frame.accept:type_name -> gossip.pb.Accept
+	11, // 22: gossip.pb.Frame.disconnect:type_name -> gossip.pb.Disconnect
+	12, // 23: gossip.pb.Frame.forward_join:type_name -> gossip.pb.ForwardJoin
+	13, // 24: gossip.pb.Frame.shuffle:type_name -> gossip.pb.Shuffle
+	14, // 25: gossip.pb.Frame.trial:type_name -> gossip.pb.Trial
+	15, // 26: gossip.pb.Frame.load:type_name -> gossip.pb.Load
+	31, // 27: gossip.pb.Frame.keeper:type_name -> gossip.pb.Keeper
+	32, // 28: gossip.pb.Frame.fetch:type_name -> gossip.pb.Fetch
+	33, // 29: gossip.pb.Frame.page:type_name -> gossip.pb.Page
+	16, // 30: gossip.pb.Frame.probe:type_name -> gossip.pb.Probe
+	1,  // 31: gossip.pb.Request.kind:type_name -> gossip.pb.Request.Kind
+	0,  // 32: gossip.pb.Request.role:type_name -> gossip.pb.Role
+	0,  // 33: gossip.pb.Accept.role:type_name -> gossip.pb.Role
+	2,  // 34: gossip.pb.Disconnect.reason:type_name -> gossip.pb.Disconnect.Reason
+	19, // 35: gossip.pb.Data.header:type_name -> gossip.pb.Header
+	19, // 36: gossip.pb.Scout.header:type_name -> gossip.pb.Header
+	19, // 37: gossip.pb.Lack.header:type_name -> gossip.pb.Header
+	19, // 38: gossip.pb.Stored.header:type_name -> gossip.pb.Header
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_go_libp2p_gossip_pb_gossip_proto_init() }
@@ -2659,6 +3041,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 		(*Frame_Holding)(nil),
 		(*Frame_Pull)(nil),
 		(*Frame_Piece)(nil),
+		(*Frame_Stored)(nil),
 		(*Frame_Progress)(nil),
 		(*Frame_Hello)(nil),
 		(*Frame_Goodbye)(nil),
@@ -2672,6 +3055,9 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 		(*Frame_Shuffle)(nil),
 		(*Frame_Trial)(nil),
 		(*Frame_Load)(nil),
+		(*Frame_Keeper)(nil),
+		(*Frame_Fetch)(nil),
+		(*Frame_Page)(nil),
 		(*Frame_Probe)(nil),
 	}
 	type x struct{}
@@ -2680,7 +3066,7 @@ func file_go_libp2p_gossip_pb_gossip_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_go_libp2p_gossip_pb_gossip_proto_rawDesc), len(file_go_libp2p_gossip_pb_gossip_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   28,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

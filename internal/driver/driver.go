@@ -55,6 +55,7 @@ type Config struct {
 	Topic  topic.Config // but for Rand
 	Filter topic.Filter
 	Secret *secret.Secret // nil for a public topic
+	Disk   *Disk          // nil unless the topic is retained; the topic closes it
 	Validation
 }
 
@@ -87,10 +88,13 @@ func New(shared *Shared, cfg Config) (*Topic, *topic.Handle) {
 	cfg.Topic.Rand = rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	t := &Topic{Shared: shared, cfg: cfg, names: cfg.Secret.Names(cfg.Name), made: time.Now(), peers: peers{byID: make(map[peer.ID]Peer)}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
+	if d := cfg.Disk; d != nil {
+		d.topic, cfg.Topic.Retention = t, topic.Retention{Disk: d, Position: d.Position}
+	}
 	t.core = topic.New(t.made, cfg.Topic, env{t})
 	t.Begin()
 	t.core.SetSearching(true)
-	return t, t.core.Open(0)
+	return t, t.core.Open(topic.Start{Replay: cfg.Topic.Replay, Position: cfg.Topic.Resume})
 }
 
 // Name returns the topic's name, as the application knows it.
@@ -180,6 +184,9 @@ func (t *Topic) setTimer() {
 
 func (t *Topic) end() {
 	task.Stop(t.timer)
+	if t.cfg.Disk != nil {
+		t.Tasks.Go(t.cfg.Disk.Close)
+	}
 	t.peers.byID, t.search.addrs = nil, nil
 	if t.names.Private() {
 		t.Private.Remove(t)

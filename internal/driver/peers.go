@@ -30,6 +30,8 @@ type Peer interface {
 	Scrub(t *Topic)
 	// Moving reports whether the peer is working through a backlog of our bytes.
 	Moving() bool
+	// Queued returns how many bytes of pieces and stored batches wait for it.
+	Queued() int
 	// Receiving reports whether a frame of the peer's is arriving, however slowly.
 	Receiving() bool
 	// Checked notes that the peer has made us check a signature, and whether that brought news.

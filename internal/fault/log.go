@@ -20,12 +20,13 @@ var Log = logging.Logger("gossip")
 // Few users see the log, so it also counts what they must learn of.
 type PeerLog struct {
 	warn, info, debug throttle
+	disk              *rate.Limiter
 
-	violations, resources, limited, duplicateID, discovery, record atomic.Uint64
+	violations, resources, limited, duplicateID, discovery, record, store atomic.Uint64
 }
 
 // Warnings is a PeerLog's counts. The root's type of that name describes the fields.
-type Warnings struct{ Violations, Resources, Limited, DuplicateID, Discovery, Record uint64 }
+type Warnings struct{ Violations, Resources, Limited, DuplicateID, Discovery, Record, Store uint64 }
 
 type throttle struct {
 	limiter *rate.Limiter
@@ -38,6 +39,7 @@ func NewPeerLog() *PeerLog {
 		warn:  throttle{limiter: rate.NewLimiter(1, 10)},
 		info:  throttle{limiter: rate.NewLimiter(1, 10)},
 		debug: throttle{limiter: rate.NewLimiter(5, 50)},
+		disk:  rate.NewLimiter(0.1, 3),
 	}
 }
 
@@ -83,9 +85,16 @@ func (l *PeerLog) RecordError(err error) {
 	Log.Error(err)
 }
 
+// StoreError logs that the store has failed a topic.
+func (l *PeerLog) StoreError(topic string, err error) {
+	if l.store.Add(1); l.disk.Allow() {
+		Log.Errorf("the store of topic %q: %v", topic, err)
+	}
+}
+
 // Warnings returns the counts so far.
 func (l *PeerLog) Warnings() Warnings {
-	return Warnings{l.violations.Load(), l.resources.Load(), l.limited.Load(), l.duplicateID.Load(), l.discovery.Load(), l.record.Load()}
+	return Warnings{l.violations.Load(), l.resources.Load(), l.limited.Load(), l.duplicateID.Load(), l.discovery.Load(), l.record.Load(), l.store.Load()}
 }
 
 func (t *throttle) printf(logf func(string, ...any), what string, p peer.ID, err error) {

@@ -37,6 +37,9 @@ func (w *Writer) fitMessage(m wire.Message) wire.Message {
 			typed.Batch = b
 			return typed
 		}
+	case wire.Stored:
+		typed.Batch = w.fit(typed.Batch)
+		return typed
 	case wire.Outline:
 		if w.fit(typed.Batch) != typed.Batch {
 			return nil

@@ -22,6 +22,7 @@ const (
 // A Call is consecutive messages for the validator. Until it is returned, its holder
 // may use it outside any step. It must decide the first, and may leave any of the rest.
 type Call struct {
+	Judge  *Judge // that it is to be returned to
 	Header *batch.Header
 	Via    peer.ID
 
@@ -60,7 +61,7 @@ func (c *Call) Decide(v Verdict, note batch.Note) {
 
 // nextCall returns what the validator should see next of a line that has a use for a call.
 func (j *Judge) nextCall(l *line, s *share) *Call {
-	c := &Call{count: 1, line: l, share: s, round: j.waiting.round}
+	c := &Call{Judge: j, count: 1, line: l, share: s, round: j.waiting.round}
 	if c.retry = j.nextRetry(l, s); c.retry != nil {
 		c.job, c.first = c.retry.job, c.retry.at
 		c.retry.moveTo(nil)

@@ -163,7 +163,8 @@ func (o *orderly) Deliver(d Delivery) int {
 	return 0
 }
 
-func (o *orderly) Lost(source batch.Source, count uint64) {
+func (o *orderly) Lost(l Loss) {
+	source, count := l.Source, l.Count
 	if count > 12 {
 		o.t.Fatalf("a gap of %d, which no header justifies", count)
 	}

@@ -272,10 +272,19 @@ func (r *reporter) confirmToPublisher(s *source, l *link) {
 		r.vouch(s)
 	}
 	through, kept := r.confirmable(s)
+	var unstored uint64
+	if r.cfg.Retains {
+		var synced uint64
+		unstored, synced = r.env.Stored(s.id)
+		through = min(through, synced)
+	}
 	if through <= s.confirmed {
 		return
 	}
 	var refused []wire.Span
+	if unstored = min(unstored, through); s.confirmed < unstored {
+		refused, s.confirmed = wire.AddSpan(refused, s.confirmed+1, unstored), unstored
+	}
 	for _, en := range s.log.Since(s.confirmed) {
 		if en.Batch.Last() > through {
 			break
@@ -286,7 +295,7 @@ func (r *reporter) confirmToPublisher(s *source, l *link) {
 			refused = nil
 		}
 	}
-	if en := s.log.After(s.confirmed); en != nil && en.Batch.First <= through { // A slow validator of the keeper's is inside it.
+	if en := s.log.After(s.confirmed); en != nil && en.Batch.First <= through && s.confirmed < through { // A slow validator of the keeper's is inside it.
 		refused = addRefusals(refused, s.confirmed, en.Batch.Part(en.Batch.First, through))
 	} else if s.confirmed < through {
 		refused = wire.AddSpan(refused, s.confirmed+1, through)
@@ -302,7 +311,7 @@ func (r *reporter) judged(s *source, part *batch.Batch) {
 		case l.phase != open:
 		case l.peer != s.id.Publisher && l.intent == leaving && s.edge(l).has >= part.Last():
 			r.confirm(s, l, m)
-		case l.peer == s.id.Publisher && r.confirming == ConfirmAll && s.confirmed+1 == part.First:
+		case l.peer == s.id.Publisher && !r.cfg.Retains && r.confirming == ConfirmAll && s.confirmed+1 == part.First:
 			m.Refused, s.confirmed = addRefusals(nil, s.confirmed, part), part.Last()
 			r.confirm(s, l, m)
 		}

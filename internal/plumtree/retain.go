@@ -87,7 +87,7 @@ func (u *upstream) forget(s *source) {
 	}
 	reached, born := max(s.told(), s.top.Last()), s.log.Latest()
 	if s.told() < reached {
-		u.env.Lost(s.id, reached-s.told())
+		u.env.Lost(Loss{s.id, s.told() + 1, reached - s.told(), s.topBorn})
 		born = s.topBorn
 	}
 	u.sources.bookmarks.note(s.id, bookmark{reached: reached, at: born})
@@ -111,7 +111,7 @@ func (u *upstream) forget(s *source) {
 
 // Replay passes on the batches in the history that were published within the last d,
 // in an order that keeps each source's, and counts what is missing among and after them.
-func (t *Tree) Replay(now time.Time, d time.Duration, deliver func(Delivery), lost func(batch.Source, uint64)) {
+func (t *Tree) Replay(now time.Time, d time.Duration, deliver func(Delivery), lost func(Loss)) {
 	t.setTime(now)
 	since := t.now - min(d, Forever)
 	sources := t.sources.activeSince(since)
@@ -124,7 +124,7 @@ func (t *Tree) Replay(now time.Time, d time.Duration, deliver func(Delivery), lo
 	for _, en := range entries {
 		b := en.Batch
 		if seq, ok := reached[b.Source]; ok && seq+1 < b.First {
-			lost(b.Source, b.First-seq-1)
+			lost(Loss{b.Source, seq + 1, b.First - seq - 1, en.Born})
 		}
 		reached[b.Source] = b.Last()
 		deliver(Delivery{Batch: b, Via: en.Via, Entry: en})
@@ -141,7 +141,7 @@ func (t *Tree) Replay(now time.Time, d time.Duration, deliver func(Delivery), lo
 			part, missing = j.Batch.Part(j.Batch.First, j.judged), j.Batch.First-1-seq
 		}
 		if missing > 0 {
-			lost(s.id, missing)
+			lost(Loss{s.id, seq + 1, missing, t.now})
 		}
 		if part != nil {
 			deliver(Delivery{Batch: part, Via: s.line.jobs[0].Via})

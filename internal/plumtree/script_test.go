@@ -137,7 +137,9 @@ func (s *script) Deliver(d Delivery) int {
 	return s.readers
 }
 
-func (s *script) Lost(_ batch.Source, count uint64) { s.log("lost %d", count) }
+func (s *script) Lost(l Loss) { s.log("lost %d", l.Count) }
+
+func (s *script) Stored(batch.Source) (after, through uint64) { return 0, 0 }
 
 func (s *script) Uncertain(_ batch.Source, count uint64) { s.log("uncertain %d", count) }
 

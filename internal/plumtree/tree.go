@@ -38,6 +38,7 @@ type Config struct {
 	Validate       bool           // batches pass through Env.Validate
 	EarlyRelay     bool           // pieces are passed on before that
 	Lenient        bool           // no validator of the application's is behind Env.Validate, so we vouch for nothing
+	Retains        bool           // we confirm only what Env.Stored says
 	Standing       *standing.Book // its times count from New
 }
 
@@ -57,11 +58,14 @@ type Env interface {
 	Receiving(p peer.ID) bool
 	// Deliver hands over a batch, and returns how many readers will call [Tree.Read] for it.
 	Deliver(d Delivery) (readers int)
-	// Lost reports that the next count messages of a source are not to be had.
-	Lost(source batch.Source, count uint64)
+	// Lost reports that the next messages of a source are not to be had.
+	Lost(l Loss)
 	// Uncertain reports that up to count messages before a source's first may have been
 	// missed. With the zero source, nothing is known of them at all.
 	Uncertain(source batch.Source, count uint64)
+	// Stored is called only if we retain the topic. It returns the run of a source's seqs, up to
+	// the last that is synced, in which the disk has all that the history has.
+	Stored(source batch.Source) (after, through uint64)
 	// AskFurther asks for a link with a member other than our neighbours, and reports
 	// whether there is anybody left to try. It is repeated while the need lasts.
 	AskFurther() bool
@@ -72,6 +76,13 @@ type Delivery struct {
 	Batch *batch.Batch // a whole batch, or a part that a slow validator has got through
 	Via   peer.ID
 	Entry *history.Entry // of the batch that this ends; nil if that is not in the history
+}
+
+// A Loss is a run of messages that are not to be had.
+type Loss struct {
+	Source       batch.Source
+	First, Count uint64
+	Born         time.Duration // of the last, at the latest
 }
 
 // Counters tell how many payloads a Tree has received.
@@ -97,7 +108,8 @@ type tables struct {
 	env    Env
 	origin time.Time
 	now    instant // never runs backwards
-	joined instant // 0, less any time that we may have slept
+	joined instant // 0, less any time that we may have slept or been stopped
+	slept  time.Duration
 
 	links    links
 	sources  sources
@@ -139,13 +151,14 @@ func New(now time.Time, cfg Config, store *history.Store, env Env) *Tree {
 func (t *Tree) setTime(now time.Time) { t.now = max(t.now, now.Sub(t.origin)) }
 
 // wall is what the wall clock shows, unless it has been set back.
-func (t *tables) wall() time.Time { return t.origin.Add(t.now - t.joined) }
+func (t *tables) wall() time.Time { return t.origin.Add(t.now + t.slept) }
 
 // Leap notes that d may have passed unseen, if the machine slept, or may not, if its clock
 // was set. Either way we err towards sending more: what each member wants reaches d further
 // back, and the messages that we hold grow no older.
 func (t *Tree) Leap(now time.Time, d time.Duration) {
 	t.setTime(now)
+	t.slept += d
 	starts := []*instant{&t.joined, &t.sources.since, &t.sources.horizon, &t.sources.bookmarks.lostThrough, &t.up.notices.toldAt}
 	for l := range t.links.all {
 		starts = append(starts, &l.horizon, &l.heardAt)

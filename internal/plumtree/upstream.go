@@ -321,7 +321,7 @@ func (u *upstream) reportLost(s *source, j *Job) {
 			earliest = s.share.Born
 		}
 		s.log.Skip(s.delivered+j.lost, earliest, j.born)
-		u.env.Lost(s.id, j.lost)
+		u.env.Lost(Loss{s.id, s.delivered + 1, j.lost, j.born})
 		j.lost = 0
 	}
 }

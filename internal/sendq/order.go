@@ -64,6 +64,10 @@ func (o *ordered) push(topic string, m wire.Message) {
 		}
 		o.inBulk[flowOf(topic, m)]++
 		o.bulk.PushBack(e)
+	case wire.Stored:
+		e.cost = m.Batch.Cost()
+		o.pieceBytes += e.cost
+		o.pieces.PushBack(e)
 	case wire.Piece:
 		e.cost += len(m.Bytes)
 		o.pieceBytes += e.cost

@@ -86,6 +86,9 @@ func (q *Queue[T]) Len() int { return q.messages.len() }
 // Control returns how many of them are not Data.
 func (q *Queue[T]) Control() int { return q.messages.control.Len() }
 
+// Bulk returns the bytes of the pieces and stored batches among them.
+func (q *Queue[T]) Bulk() int { return q.messages.pieceBytes }
+
 // InUse reports whether any topic needs the peer.
 func (q *Queue[T]) InUse() bool { return len(q.users) > 0 }
 

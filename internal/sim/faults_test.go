@@ -250,7 +250,7 @@ func (o *ordeal) addReader(n *node) {
 		replay = oneOf(o, time.Second, time.Hour)
 	}
 	n.step(func() {
-		h, joined := n.topic.Open(replay), o.now
+		h, joined := n.topic.Open(topic.Start{Replay: replay}), o.now
 		o.log("%s joins again, with a replay of %v", n, replay)
 		o.after(oneOf(o, 0, 10*time.Second), func() {
 			n.step(func() {

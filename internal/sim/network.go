@@ -124,7 +124,7 @@ func (e *end) send(m wire.Message) {
 
 func isBulk(m wire.Message) bool {
 	switch m.(type) {
-	case wire.Data, wire.Piece:
+	case wire.Data, wire.Piece, wire.Stored:
 		return true
 	}
 	return false
@@ -236,6 +236,8 @@ func frameSize(m wire.Message) int {
 		return frame + header + len(m.Batch.Body)
 	case wire.Outline:
 		return frameSize(wire.Data(m))
+	case wire.Stored:
+		return frame + header + len(m.Batch.Body)
 	case wire.Piece:
 		return frame + len(m.Bytes)
 	case wire.Scout, wire.Lack:

@@ -113,7 +113,7 @@ func (w *world) start(address int, contacts ...*node) *node {
 	n.topic = topic.New(n.time(), cfg, n)
 	w.nodes, w.current[n.ID] = append(w.nodes, n), n
 	n.step(func() {
-		n.handle = n.topic.Open(0)
+		n.handle = n.topic.Open(topic.Start{Replay: cfg.Replay, Position: cfg.Resume})
 		n.subscribe(n.handle, w.now)
 		for _, c := range contacts {
 			if n.filter.AdmitsBootstrap(c.ID) {

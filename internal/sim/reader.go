@@ -13,7 +13,7 @@ import (
 type reader struct {
 	node   *node
 	handle *topic.Handle
-	queue  *topic.Subscription
+	queue  *topic.Feed
 	joined instant // it is owed what was published since
 
 	delay   time.Duration // it takes for each event
@@ -69,6 +69,7 @@ func (r *reader) hear(e topic.Event) {
 		topic.Unpack(e.Batch.With(nil), func(seq uint64, _ []byte) { r.hearMessage(publisher, seq, e) }, r.hearGap)
 	case e.Kind.IsGap():
 		r.hearGap(e)
+	case e.Kind == 0, e.Kind == topic.CaughtUp:
 	case r.isFirst():
 		r.hearNeighbor(e)
 	}

@@ -42,6 +42,8 @@ func (c *Clock) Leap(wall time.Time, awake time.Duration) time.Duration {
 // Leap notes that the machine may have slept for d. It may be called at any time.
 func (t *Topic) Leap(d time.Duration) {
 	if d > 0 && !t.Ended() {
+		t.slept += d
 		t.tree.Leap(t.time(), d)
+		t.past.heard, t.past.beforeSilence = t.past.heard-d, t.past.beforeSilence-d
 	}
 }

@@ -22,6 +22,8 @@ const (
 	NeighborLeft
 	NeighborEvicted
 	NeighborFailed // and Err
+
+	CaughtUp
 )
 
 // IsGap reports whether the kind is one of the gaps.
@@ -33,9 +35,23 @@ type Event struct {
 	Batch  *batch.Batch
 	Peer   peer.ID
 	Source batch.Source
-	Count  uint64
-	Err    error
+	// First and Count are the seqs of a batch or a gap. First is 0 if they are direct or not known.
+	First, Count uint64
+	Err          error
+
+	born instant // when the last of them was published, at the latest; 0 if that is unknown
+	at   instant // when it was queued for the reader; 0 if that is unknown
 }
+
+func messagesOf(b *batch.Batch, via peer.ID, born instant) Event {
+	e := Event{Kind: Messages, Batch: b, Peer: via, Source: gapSource(b), Count: uint64(b.Count), born: born}
+	if !b.Direct {
+		e.First = b.First
+	}
+	return e
+}
+
+func (e *Event) last() uint64 { return e.First + e.Count - 1 }
 
 // gapSource keeps direct messages out of the count of their publisher's epoch.
 func gapSource(b *batch.Batch) batch.Source {
@@ -52,6 +68,7 @@ func Unpack(b *batch.Batch, message func(seq uint64, payload []byte), gap func(E
 	for seq, item := range b.All() {
 		if item.Stub {
 			rejected.Count++
+			rejected.First = seq + 1 - rejected.Count
 		}
 		if rejected.Count > 0 && (!item.Stub || seq == b.Last()) {
 			gap(rejected)

@@ -35,6 +35,10 @@ func (f *Filter) Membership(m wire.Membership) wire.Membership {
 		if excluded(m.Joiner) {
 			return nil
 		}
+	case wire.Keeper:
+		if m.Contact.ID != "" && excluded(m.Contact) {
+			return nil
+		}
 	case wire.Trial:
 		if excluded(m.Client) {
 			return nil
@@ -62,11 +66,14 @@ func (f *Filter) Broadcast(m wire.Broadcast) (wire.Broadcast, Signed) {
 	case wire.Lack:
 		signed = typed.Header
 	case wire.Outline:
-		if signed = typed.Batch; f.take(typed.Batch) != typed.Batch {
+		if signed = typed.Batch; f.Take(typed.Batch) != typed.Batch {
 			return nil, nil
 		}
+	case wire.Stored:
+		typed.Batch = f.Take(typed.Batch)
+		m, signed = typed, typed.Batch
 	case wire.Data:
-		if b := f.take(typed.Batch); b != typed.Batch {
+		if b := f.Take(typed.Batch); b != typed.Batch {
 			typed.Batch = b
 			m = typed
 		}
@@ -78,7 +85,8 @@ func (f *Filter) Broadcast(m wire.Broadcast) (wire.Broadcast, Signed) {
 	return m, signed
 }
 
-func (f *Filter) take(b *batch.Batch) *batch.Batch {
+// Take returns a batch without the payloads that we do not take.
+func (f *Filter) Take(b *batch.Batch) *batch.Batch {
 	if f.Blocked(b.Publisher) {
 		return b.Unwanted()
 	}

@@ -2,9 +2,7 @@ package topic
 
 import (
 	"slices"
-	"time"
 
-	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
 
@@ -28,10 +26,10 @@ const (
 type Handle struct {
 	topic  *Topic
 	state  handleState
-	first  *Subscription // started by Open, until Subscribe claims it
-	flush  progress      // while flushing
-	asked  bool          // Leave has been called, which Shutdown does not count as
-	orphan bool          // its losses go to Env.Unreported
+	first  *Feed    // started by Open, until Subscribe claims it
+	flush  progress // while flushing
+	asked  bool     // Leave has been called, which Shutdown does not count as
+	orphan bool     // its losses go to Env.Unreported
 
 	published Marks  // its last seq in each lane
 	pending   uint64 // its messages that are not settled
@@ -40,24 +38,23 @@ type Handle struct {
 }
 
 // Open returns a new handle, or nil if the topic is being left. Its first subscription
-// starts now, or with what the history has from as far back as replay.
-func (t *Topic) Open(replay time.Duration) *Handle {
+// begins at start, with what the history has of that.
+func (t *Topic) Open(start Start) *Handle {
 	if t.leave.stage != staying {
 		return nil
 	}
 	h := &Handle{topic: t}
-	h.first = t.readers.open(h, t.neighbors)
+	live := t.readers.open(h, t.neighbors)
+	h.first = t.newFeed(live, start)
 	t.handles = append(t.handles, h)
-	if replay > 0 {
-		t.tree.Replay(t.time(), replay,
+	if back := t.now - t.instantOf(h.first.at.Since); h.first.caughtUpDue {
+		t.tree.Replay(t.time(), back,
 			func(d plumtree.Delivery) {
 				entry := t.readers.borrow(d)
-				h.first.lend(entry, nil)
+				live.lend(entry, nil)
 				t.history.Return(entry)
 			},
-			func(source batch.Source, count uint64) {
-				h.first.notify(Event{Kind: GapExpired, Source: source, Count: count})
-			})
+			func(loss plumtree.Loss) { live.notify(expired(loss)) })
 	}
 	return h
 }
@@ -70,13 +67,13 @@ func (h *Handle) Ended() bool { return h.state == handleEnded }
 
 // Subscribe returns the subscription that Open started, and from then on new ones.
 // The handle must not be Closed.
-func (h *Handle) Subscribe(r Reader) *Subscription {
-	s := h.first
-	if h.first = nil; s == nil {
-		s = h.topic.readers.open(h, h.topic.neighbors)
+func (h *Handle) Subscribe(r Reader) *Feed {
+	t, f := h.topic, h.first
+	if h.first = nil; f == nil {
+		f = t.newFeed(t.readers.open(h, t.neighbors), Start{})
 	}
-	s.state, s.reader = keepingUp, r
-	return s
+	f.live.state, f.live.reader = keepingUp, r
+	return f
 }
 
 // Published returns the mark that Settled must reach for all that it has published so far.

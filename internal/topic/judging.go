@@ -25,20 +25,27 @@ func (c *Config) judges() bool { return c.Validate || c.IDs || c.Rate.Limits() }
 // relaysEarly reports whether pieces may be passed on before that. Only a whole message is counted against a rate.
 func (c *Config) relaysEarly() bool { return (c.EarlyRelay || !c.Validate) && !c.Rate.Limits() }
 
-func (t *Topic) startJudging() {
+func (t *Topic) startJudging(replay time.Duration) {
 	c := &t.cfg
 	t.throttle = judge.NewThrottle(c.Rate, c.Owed)
 	t.judge = judge.New(judge.Config{
 		Calls: c.Validate || c.IDs, Concurrency: c.Concurrency, Rate: c.Rate,
-		Timeout: c.Timeout, HistoryAge: c.HistoryAge, Since: t.origin.Add(-c.Replay),
+		Timeout: c.Timeout, HistoryAge: c.HistoryAge, Since: t.origin.Add(-replay),
 	}, c.HistoryBytes, judgeEnv{t})
 }
 
 // Judged takes a call that Env.Validate was given, with its verdicts.
-func (t *Topic) Judged(c *judge.Call) { t.judge.Return(t.now, c) }
+func (t *Topic) Judged(c *judge.Call) { c.Judge.Return(t.now, c) }
 
 // Revalidate has the messages that the validator has deferred judged again.
-func (t *Topic) Revalidate() { t.judge.Revalidate() }
+func (t *Topic) Revalidate() {
+	t.judge.Revalidate()
+	for _, f := range t.feeds {
+		if f.readBack.judge != nil {
+			f.readBack.judge.Revalidate()
+		}
+	}
+}
 
 // Owed returns how long our messages will still count against the rate limit. It may be called at any time.
 func (t *Topic) Owed() time.Duration { return t.throttle.Owed(t.now) }

@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
@@ -121,6 +122,9 @@ func (t *Topic) outstanding() (total uint64) {
 		total += min(left, 1<<32) // A neighbour's figure must not overflow the sum.
 		return left == 0
 	}
+	if t.retention.busy() {
+		total++
+	}
 	for _, n := range t.neighbors {
 		if t.leave.stage == handingOver {
 			n.debts = slices.DeleteFunc(n.debts, func(p plumtree.Position) bool { return count(t.tree.Lacking(n.id, p)) })
@@ -228,6 +232,7 @@ func (t *Topic) flushed() bool {
 
 func (t *Topic) startHandover() {
 	d := &t.leave
+	t.retention.seal()
 	d.reach = hyparview.Nobody
 	t.view.Canvass(t.time(), d.reach)
 	t.view.Retire(t.time(), false)
@@ -274,6 +279,14 @@ func (t *Topic) end() {
 	t.ledger.close()
 	for len(t.handles) > 0 {
 		t.handles[0].end()
+	}
+	if t.retention != nil {
+		t.retention.feed.Close()
+		t.retention.write = nil
+	}
+	t.advanceFeeds()
+	for _, p := range slices.Sorted(maps.Keys(t.uses)) {
+		t.letGo(usedToFetch|usedToServe, p)
 	}
 	t.stats = t.Stats()
 	t.view, t.tree, t.judge, t.history, t.neighbors, t.readers = nil, nil, nil, nil, nil, readers{}

@@ -183,7 +183,7 @@ func (l *ledger) onConfirm(n *neighbor, m wire.Confirm) {
 func (l *ledger) decide(index int, last bool) {
 	lane := &l.lanes[index]
 	for lane.settled < lane.sealed {
-		v := poll(lane.witnesses, lane.settled+1, lane.sealed)
+		v := poll(lane.witnesses, lane.settled+1, lane.sealed, index == treeLane && l.cfg.Durable)
 		if index == treeLane && v.silentMember && v.clients > 0 {
 			// A client may relay to nobody, so its word counts only where no member's comes.
 			if by := l.tree.Unconfirmed()[0].Stored + l.cfg.Timeout; l.now < by {

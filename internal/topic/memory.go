@@ -12,9 +12,10 @@ func (t *Topic) Usage() (u budget.Usage) {
 		return u
 	}
 	u.Buffered = t.tree.Buffered()
-	u.Total = t.history.Bytes() + t.readers.eventBytes() + u.Buffered + t.ledger.unsealed + t.tree.Bookkeeping()
+	fetched := t.feedBytes() + t.retention.held()
+	u.Total = fetched + t.history.Bytes() + t.readers.eventBytes() + u.Buffered + t.ledger.unsealed + t.tree.Bookkeeping()
 	u.Total += t.history.Len()*placeCost + t.judge.Bytes()
-	if u.Pinned = u.Buffered; t.ledger.linked() { // With none, a level gives up our waiting messages.
+	if u.Pinned = u.Buffered + fetched; t.ledger.linked() { // With none, a level gives up our waiting messages.
 		u.Pinned += t.ledger.unsealed + t.history.Pinned()
 	}
 	return u

@@ -15,6 +15,7 @@ import (
 type neighbor struct {
 	id     peer.ID
 	writer bool // it only publishes, and so can neither confirm nor keep anything
+	keeps  bool // it retains the topic, and so confirms only what it has synced
 	client bool // it may have nobody to relay to
 	parting
 
@@ -79,8 +80,10 @@ func (e viewEnv) Send(to wire.Contact, m wire.Membership) {
 	if _, ok := m.(wire.Request); ok && e.t.neighbors.find(to.ID) == nil {
 		e.t.setbacks.asked(to.ID)
 	}
-	e.Env.Send(to, m)
+	e.t.sendFor(usedByView, to, m)
 }
+
+func (e viewEnv) Release(p peer.ID) { e.t.letGo(usedByView, p) }
 
 func (e viewEnv) Up(p peer.ID, role wire.Role) {
 	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer, client: role == wire.Client}
@@ -89,6 +92,8 @@ func (e viewEnv) Up(p peer.ID, role wire.Role) {
 		t.setbacks.note(p, errWriter)
 	}
 	t.readers.notify(Event{Kind: NeighborUp, Peer: p})
+	t.introduceKeepers(p)
+	t.retention.linkUp()
 	t.tree.LinkUp(t.time(), p, n.writer)
 	t.ledger.linkUp(n)
 	if t.leave.stage != staying {
@@ -114,6 +119,7 @@ func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 	switch why {
 	case hyparview.Left:
 		down.Kind = NeighborLeft
+		t.forgetKeeper(p)
 		e.Scrub(p)
 	case hyparview.Failed:
 		if down.Kind, down.Err = NeighborFailed, t.failing; down.Err == nil {

@@ -27,7 +27,7 @@ func (t *Topic) over(p *progress, left uint64) bool {
 	}
 	p.left = left
 	switch {
-	case left == 0 || p.timedOut || len(t.neighbors) == 0 && !t.seeking():
+	case left == 0 || p.timedOut || len(t.neighbors) == 0 && !t.seeking() && !t.retention.busy():
 		return true
 	case t.now < p.until:
 	case t.now-p.shrankAt < slowTimeouts*t.cfg.Timeout && (slices.ContainsFunc(t.Neighbors(), t.env.Moving) || t.tree.PiecesMove(t.time())):

@@ -47,12 +47,19 @@ func (r *readers) deliver(d plumtree.Delivery) (pacing int) {
 			s.Close()
 			continue
 		}
+		if s.whole && d.Entry == nil {
+			continue
+		}
+		lent := entry
+		if s.whole {
+			lent = d.Entry
+		}
 		var paced *history.Entry
 		if s.state == keepingUp && d.Entry != nil {
 			paced = d.Entry
 			pacing++
 		}
-		s.lend(entry, paced)
+		s.lend(lent, paced)
 	}
 	return pacing
 }

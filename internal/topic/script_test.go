@@ -46,7 +46,7 @@ func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
 	}
 	s := &script{t: t, out: map[peer.ID][]wire.Message{}}
 	s.Topic = New(time.Unix(1e9, 0), cfg, s)
-	s.handle = s.Open(0)
+	s.handle = s.Open(Start{})
 	for _, p := range neighbors {
 		s.meet(p, time.Minute)
 	}

@@ -19,6 +19,8 @@ var (
 	errNoOthers   = errors.New("the neighbours know of no other member")
 	errNoAnswer   = errors.New("no answer yet")
 	errNotAllowed = errors.New("our WithAdmission or Block refuses it")
+	errNoKeeper   = errors.New("WithDurable needs a member that retains the topic, and none is known: see WithRetention")
+	errFewKeepers = errors.New("WithDurable needs a link with a member that retains the topic, and those that we know of do not answer")
 	errWriter     = errors.New("it only publishes")
 
 	refusals = [...]error{
@@ -75,6 +77,18 @@ func (t *Topic) NotAdmitted(p peer.ID) {
 	if p != t.cfg.Self.Publisher {
 		t.setbacks.note(p, errNotAllowed)
 	}
+}
+
+// WhyUnconfirmed says what our messages lack for a confirmation, or is nil. It may be called at any time.
+func (t *Topic) WhyUnconfirmed() error {
+	fewer := t.WhyFewer(t.cfg.Confirmations)
+	switch {
+	case !t.cfg.Durable || t.keepers.linked >= t.cfg.Confirmations || !t.keepers.met:
+		return fewer
+	case len(t.keepers.known) == 0:
+		return errNoKeeper
+	}
+	return errors.Join(errFewKeepers, fewer)
 }
 
 // WhyFewer says why fewer than n neighbours read the topic, or is nil if they are not.

@@ -42,6 +42,7 @@ type Subscription struct {
 	handle  *Handle
 	reader  Reader // nil while unclaimed
 	state   subscriptionState
+	whole   bool // it takes only batches as they were signed, and no direct ones
 
 	items           history.Queue[item]
 	spare           *place
@@ -55,7 +56,6 @@ type place = history.Place[item]
 type item struct {
 	Event
 	entry *history.Entry // borrowed, for a batch
-	at    instant
 	order uint64
 	paced *history.Entry // whose publisher waits for us to read this, or nil
 }
@@ -79,7 +79,7 @@ func (s *Subscription) notify(e Event) { s.push(item{Event: e}) }
 
 func (s *Subscription) lend(en, paced *history.Entry) {
 	s.readers.history.Borrow(en)
-	s.push(item{Event: Event{Kind: Messages, Batch: en.Batch, Peer: en.Via}, entry: en, paced: paced})
+	s.push(item{Event: messagesOf(en.Batch, en.Via, en.Born), entry: en, paced: paced})
 }
 
 func (s *Subscription) push(it item) {
@@ -145,16 +145,21 @@ func (s *Subscription) dropSurplus() {
 	s.drop(p)
 }
 
-// drop moves an item into the summary, and lets the publishers go on without this reader.
-func (s *Subscription) drop(p *place) {
+// lag lets the publishers go on without this reader, until it has caught up.
+func (s *Subscription) lag() {
 	if s.state == keepingUp {
 		s.state = lagging
 		s.eachItem(s.stopPacing)
 	}
+}
+
+// drop moves an item into the summary, and lets the publishers go on without this reader.
+func (s *Subscription) drop(p *place) {
+	s.lag()
 	s.dropped = max(s.dropped, p.Value.order)
 	e := s.pop(p)
 	if e.Kind == Messages {
-		if e = (Event{Kind: GapLagged, Source: gapSource(e.Batch), Count: uint64(e.Batch.Count)}); s.state != unclaimed {
+		if e = (Event{Kind: GapLagged, Source: e.Source, First: e.First, Count: e.Count}); s.state != unclaimed {
 			s.readers.stats.Lagged += e.Count
 		}
 	}

@@ -14,8 +14,9 @@ import (
 // It is bounded: one gap for each source and kind, and the net change for each neighbour.
 type summary struct {
 	gaps      deque.Deque[gapKey]
-	counts    map[gapKey]uint64 // has exactly the keys in gaps
-	pending   map[peer.ID]int   // how many of them each publisher has
+	counts    map[gapKey]uint64       // has exactly the keys in gaps
+	pending   map[peer.ID]int         // how many of them each publisher has
+	next      map[batch.Source]uint64 // the first seq of each source's gaps, which may be of mixed kinds
 	neighbors []Event
 }
 
@@ -48,7 +49,10 @@ func (s *summary) add(e Event) {
 		key.source = batch.Source{}
 	}
 	if s.counts == nil {
-		s.counts, s.pending = make(map[gapKey]uint64), make(map[peer.ID]int)
+		s.counts, s.pending, s.next = make(map[gapKey]uint64), make(map[peer.ID]int), make(map[batch.Source]uint64)
+	}
+	if e.First > 0 && key.source == e.Source && s.next[e.Source] == 0 {
+		s.next[e.Source] = e.First
 	}
 	if _, known := s.counts[key]; !known {
 		s.gaps.PushBack(key)
@@ -64,11 +68,18 @@ func (s *summary) take() (e Event) {
 	}
 	key := s.gaps.PopFront()
 	e = Event{Kind: key.kind, Source: key.source, Count: s.counts[key]}
+	if first := s.next[key.source]; first > 0 && key.kind != GapUncertain {
+		e.First, s.next[key.source] = first, first+e.Count
+	}
 	if s.pending[key.source.Publisher]--; s.pending[key.source.Publisher] == 0 {
 		delete(s.pending, key.source.Publisher)
 	}
-	if delete(s.counts, key); s.gaps.Len() == 0 {
-		s.counts, s.pending = nil, nil // A map keeps its room.
+	delete(s.counts, key)
+	if s.counts[gapKey{key.source, GapLagged}]+s.counts[gapKey{key.source, GapExpired}] == 0 {
+		delete(s.next, key.source)
+	}
+	if s.gaps.Len() == 0 {
+		s.counts, s.pending, s.next = nil, nil, nil // A map keeps its room.
 	}
 	return e
 }

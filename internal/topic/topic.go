@@ -11,6 +11,8 @@
 //	standing.Book   what each peer's word has been worth
 //	ledger          our own messages, from Publish to their outcome
 //	readers         what each subscription has yet to read
+//	Feed            what each reader is told: its subscription, and the past from the keepers
+//	retention       our own store, and those that fetch from it
 //	departure       the graceful leave
 //
 // Every change happens in a step: [Topic.Begin], any calls, [Topic.Finish]. The caller
@@ -25,6 +27,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/history"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/hyparview"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/judge"
@@ -63,6 +66,11 @@ type Config struct {
 	EarlyRelay      bool          // pieces are passed on before that
 	Rand            *rand.Rand
 	Judging
+
+	Tag       cursor.Tag
+	Resume    *cursor.Position // of the first handle, or nil
+	Retention Retention
+	Durable   bool // only keepers confirm our messages
 }
 
 // Env takes a Topic's effects. Its methods must not call back into the Topic.
@@ -114,8 +122,17 @@ type Topic struct {
 	leave     departure
 	handles   []*Handle // those that have not ended
 
-	searching    bool  // the caller is looking for peers by its own means
-	failing      error // the failure that this step handles
+	feeds     []*Feed // those that have not finished
+	past      past
+	keepers   keepers
+	retention *retention // nil unless we are a keeper
+	uses      map[peer.ID]use
+	fetches   uint64
+
+	accountsFrom instant       // since when the Tree tells us of everything
+	slept        time.Duration // as far as the wall clock's leaps show
+	searching    bool          // the caller is looking for peers by its own means
+	failing      error         // the failure that this step handles
 	setbacks     setbacks
 	furtherUntil instant // the Tree wants another neighbour until then
 	level        int     // the node's memory level; 0 for none
@@ -128,12 +145,21 @@ type Stats struct {
 	Published, Delivered      uint64
 	Lagged, Expired, Rejected uint64
 	Uncertain                 uint64 // gaps, not messages
+	Fetched                   uint64 // from keepers, ourselves included
 	Judged                    judge.Counters
 }
 
 // New returns the Topic of a node that joins now.
 func New(now time.Time, cfg Config, env Env) *Topic {
-	t := &Topic{cfg: cfg, env: env, step: step{origin: now}, history: new(history.Store)}
+	t := &Topic{cfg: cfg, env: env, step: step{origin: now}, history: new(history.Store), uses: make(map[peer.ID]use)}
+	resumed := cfg.Resume
+	if cfg.Retention.Disk != nil && cfg.Retention.Position != nil {
+		resumed = cfg.Retention.Position
+	}
+	replay := cfg.Replay
+	if resumed != nil {
+		replay = max(-t.instantOf(resumed.Since), 0)
+	}
 	t.book.Linked = func(p peer.ID) bool { return t.neighbors.find(p) != nil }
 	t.view = hyparview.New(hyparview.Config{
 		Self: cfg.Self.Publisher, Active: cfg.Active, Passive: cfg.Passive, Timeout: cfg.Timeout, Rand: cfg.Rand,
@@ -141,11 +167,17 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 	}, viewEnv{env, t})
 	t.tree = plumtree.New(now, plumtree.Config{
 		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
-		Replay: cfg.Replay, Timeout: cfg.Timeout, Validate: cfg.judges(), EarlyRelay: cfg.relaysEarly(), Lenient: !cfg.Validate, Standing: &t.book,
+		Retains: cfg.Retention.Disk != nil, Replay: replay, Timeout: cfg.Timeout, Validate: cfg.judges(), EarlyRelay: cfg.relaysEarly(), Lenient: !cfg.Validate, Standing: &t.book,
 	}, t.history, treeEnv{env, t})
-	t.startJudging()
+	t.startJudging(replay)
 	t.ledger = ledger{cfg: &t.cfg, step: &t.step, env: env, neighbors: &t.neighbors, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
 	t.readers = readers{step: &t.step, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
+	if resumed != nil {
+		t.resume(resumed)
+	}
+	if cfg.Retention.Disk != nil {
+		t.startRetaining()
+	}
 	if cfg.Confirmations > 1 {
 		t.Want(cfg.Confirmations)
 	}
@@ -164,6 +196,13 @@ func (t *Topic) Finish() {
 	t.judge.Run(t.now)
 	t.settleIfLast()
 	t.advanceHandles()
+	t.advancePast()
+	t.advanceKeepers()
+	t.advanceFeeds()
+	if t.retention != nil {
+		t.retention.advance()
+		t.advanceFeeds() // What it has read may call for a fetch.
+	}
 	t.fitLevel(1)
 	for _, en := range t.readers.takeRead() {
 		t.tree.Read(t.time(), en)
@@ -197,6 +236,7 @@ func (t *Topic) Tick() {
 // Deadline returns when a step with a Tick is next due, or zero if none is.
 func (t *Topic) Deadline() time.Time {
 	at := min(t.ledger.deadline(), t.readers.deadline(), t.leaveDeadline(), t.judge.Deadline(), t.throttle.Deadline(t.now))
+	at = min(at, t.feedsDeadline(), t.retention.deadline())
 	if t.furtherUntil > t.now {
 		at = min(at, t.furtherUntil)
 	}
@@ -230,11 +270,22 @@ func (t *Topic) seeking() bool {
 
 // Stale reports whether Receive would take nothing from m that a signature must
 // vouch for. Any other batch or header must be verified first.
-func (t *Topic) Stale(m wire.Broadcast) bool { return t.ignores(m) || t.tree.Stale(m) }
+func (t *Topic) Stale(m wire.Broadcast) bool {
+	if stored, ok := m.(wire.Stored); ok {
+		return t.findFetch(func(x *fetch) bool { return x.ask.ID == stored.ID && x.expected > 0 }) == nil
+	}
+	return t.ignores(m) || t.tree.Stale(m)
+}
 
 // Receive takes a message of the topic that has passed a [Filter].
 func (t *Topic) Receive(from wire.Contact, m wire.Message) {
 	switch m := m.(type) {
+	case wire.Keeper:
+		t.onKeeper(from, m)
+	case wire.Fetch:
+		t.onFetch(from, m)
+	case wire.Page, wire.Stored:
+		t.onFetched(from.ID, m)
 	case wire.Membership:
 		if d, ok := m.(wire.Disconnect); ok {
 			t.setbacks.note(from.ID, refusals[d.Reason])
@@ -272,6 +323,7 @@ func (t *Topic) Exclude(p peer.ID) {
 // Failed reports that a dial or a stream failed, and that whatever was queued for p is lost.
 func (t *Topic) Failed(p peer.ID, cause error) {
 	t.failing = cause
+	t.failFetches(p)
 	t.setbacks.note(p, cause)
 	t.view.Failed(t.time(), p)
 	t.failing = nil
@@ -342,9 +394,9 @@ func (e treeEnv) Deliver(d plumtree.Delivery) (readers int) {
 	return e.t.readers.deliver(d)
 }
 
-func (e treeEnv) Lost(source batch.Source, count uint64) {
-	e.t.stats.Expired += count
-	e.t.readers.notify(Event{Kind: GapExpired, Source: source, Count: count})
+func (e treeEnv) Lost(l plumtree.Loss) {
+	e.t.stats.Expired += l.Count
+	e.t.readers.notify(expired(l))
 }
 
 func (e treeEnv) Uncertain(source batch.Source, count uint64) {

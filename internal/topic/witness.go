@@ -45,7 +45,7 @@ type verdict struct {
 }
 
 // poll returns the verdict on seq, which holds at most up to limit. Polls must not go backwards.
-func poll(witnesses []*witness, seq, limit uint64) verdict {
+func poll(witnesses []*witness, seq, limit uint64, keepersOnly bool) verdict {
 	v := verdict{through: limit}
 	for _, w := range witnesses {
 		for len(w.refused) > 0 && w.refused[0].Last < seq {
@@ -53,7 +53,7 @@ func poll(witnesses []*witness, seq, limit uint64) verdict {
 		}
 		through := w.last
 		switch {
-		case seq > w.last:
+		case seq > w.last, keepersOnly && !w.neighbor.keeps:
 			continue
 		case seq < w.first:
 			through = w.first - 1

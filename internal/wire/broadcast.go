@@ -137,6 +137,8 @@ func SourceOf(m Broadcast) (source batch.Source, ok bool) {
 		return m.Source, true
 	case Outline:
 		return m.Batch.Source, true
+	case Stored:
+		return m.Batch.Source, true
 	case Holding:
 		return m.Source, true
 	case Pull:

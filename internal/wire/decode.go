@@ -68,6 +68,11 @@ func (d *Decoder) Decode(frame []byte) (topic string, m Message, err error) {
 			return "", nil, errors.New("frame names no publisher")
 		}
 		m, err = decodeOfSource(f, n.source)
+	case *pb.Frame_Keeper, *pb.Frame_Fetch, *pb.Frame_Page, *pb.Frame_Stored:
+		if n.topic == "" {
+			return "", nil, errors.New("frame names no topic")
+		}
+		m, err = d.decodeKeeping(f, n.source)
 	default:
 		if n.topic == "" {
 			return "", nil, errors.New("frame names no topic")

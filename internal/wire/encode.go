@@ -46,6 +46,12 @@ func (e *Encoder) Append(buf []byte, topic string, m Message) (head, body []byte
 	f := &e.frame
 	defer f.Reset()
 	switch m := m.(type) {
+	case Keeper, Fetch, Page:
+		encodeKeeping(f, m)
+		e.setName(name{topic: topic})
+	case Stored:
+		body = encodeKeeping(f, m)
+		e.setName(name{topic, m.Batch.Source})
 	case Broadcast:
 		source, _ := SourceOf(m)
 		body = encodeBroadcast(f, m)

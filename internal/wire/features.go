@@ -17,8 +17,11 @@ const (
 	Choice
 )
 
+// Keeping is Keeper, Fetch, Page and Stored.
+const Keeping Features = 32
+
 // Supported is what this module speaks.
-const Supported = Accounting | Roles | Pieces | Standing | Choice
+const Supported = Keeping | Accounting | Roles | Pieces | Standing | Choice
 
 // Restrict returns a message as a peer with these features may get it, or nil if it
 // may not. The zero value of each added field means what its absence always has,
@@ -34,6 +37,10 @@ func (f Features) Restrict(m Message) Message {
 		m = withoutRoles(m)
 	}
 	switch typed := m.(type) {
+	case Keeper, Fetch, Page, Stored:
+		if f&Keeping == 0 {
+			return nil
+		}
 	case Outline, Holding, Pull, Piece:
 		if f&Pieces == 0 {
 			return nil

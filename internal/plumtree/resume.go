@@ -1,0 +1,66 @@
+package plumtree
+
+import (
+	"iter"
+	"time"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+)
+
+// To resume is to wake from a long sleep in which every source was forgotten.
+
+// ResumeFrom is called before any link comes up. We are owed what was published since from, and
+// were last in touch at heard. Each mark is how far a source was read, and when that was published.
+func (t *Tree) ResumeFrom(from, heard time.Duration, marks iter.Seq2[Position, time.Duration]) {
+	t.joined = from
+	t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: heard, at: never, suspect: true}
+	for at, born := range marks {
+		t.sources.bookmarks.note(at.Source, bookmark{reached: at.Seq, at: born})
+		t.up.notices.remember(at, born)
+	}
+}
+
+// Heard returns when we last heard from a neighbour, or if we may have missed something
+// since an earlier time, that time and true.
+func (t *Tree) Heard() (at time.Duration, doubts bool) {
+	at = t.joined
+	for l := range t.links.all {
+		at = max(at, l.heardAt)
+	}
+	if n := t.up.notices.outage; n != nil && t.up.suspects(n) {
+		at, doubts = min(at, n.born), n.at != never
+	}
+	for _, n := range t.up.notices.suspects {
+		if t.up.suspects(n) {
+			at, doubts = min(at, n.born), true
+		}
+	}
+	return at, doubts
+}
+
+// Reassure ends the search for what we may have missed before we joined, since a store has supplied that.
+func (t *Tree) Reassure() { t.up.notices.toldAt = max(t.up.notices.toldAt, 0) }
+
+// AnnouncedAt returns by when the neighbours will have announced the past that we ask for,
+// or false if there are none. If they are all too young for it, others get time to link.
+func (t *Tree) AnnouncedAt() (at time.Duration, ok bool) {
+	at = never
+	for l := range t.links.all {
+		if l.phase == open && !l.isWriter() {
+			wait := 3*l.rtt + 2*minGraftWait
+			if l.horizon > max(t.sources.since, -t.cfg.HistoryAge) {
+				wait += holeGrace + 6*l.rtt
+			}
+			at = min(at, l.upAt+wait)
+		}
+	}
+	return at, at != never
+}
+
+// Synced notes that Env.Stored has more to say of a source.
+func (t *Tree) Synced(now time.Time, id batch.Source) {
+	t.setTime(now)
+	if s := t.sources.byID[id]; s != nil && s != t.sources.own {
+		t.report.changed(s)
+	}
+}

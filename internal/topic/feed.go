@@ -1,0 +1,355 @@
+package topic
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gammazero/deque"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
+)
+
+// feedPhase is where a feed's events come from.
+//
+//	phase    | the neighbours have sent their past | no keeper has more | messages may be missing
+//	settling | scanning                            | -                  | -
+//	scanning | -                                   | following          | -
+//	following| -                                   | -                  | scanning
+type feedPhase uint8
+
+const (
+	following feedPhase = iota // the live subscription
+	settling                   // nowhere yet
+	scanning                   // a keeper's store
+)
+
+// A Feed is what one reader is told: a live Subscription, after the past that the reader
+// has asked for, and with its gaps filled from the keepers. Whatever their origin, events pass
+// one position, which drops what the reader has had and finds what it has not.
+type Feed struct {
+	t     *Topic
+	live  *Subscription
+	at    cursor.Position
+	phase feedPhase
+
+	resumed      bool    // it has come with a position, and is owed everything since
+	accountsFrom instant // since when the live subscription is told of everything
+	// merges says that its events do not all come from the live subscription, and so may overlap.
+	merges bool
+	// wholeBatches is for our own store, which takes what it has had without harm.
+	wholeBatches bool
+
+	next deque.Deque[*slot] // what comes before anything else
+	// The neighbours' past, in the order of its publication. It follows a scan's, but for what that lacks.
+	held   deque.Deque[*slot]
+	heldOf map[batch.Source][]*slot
+	bytes  int // of the slots in those, and in the fetches
+
+	scan, repair *fetch
+	readBack     readBack
+	coveredUntil instant // a scan has shown that nothing was missed before then; 0 if none has
+	doubted      bool    // a gap without a publisher waits for the scan's outcome
+	caughtUpDue  bool
+	blind        bool    // it went ahead before we had a neighbour, and starts again with the first
+	pastEnd      instant // of the last scan
+}
+
+// A slot is an event on its way through a feed.
+type slot struct {
+	Event
+	unjudged bool
+	scanned  bool
+	asked    []*keeper // in vain, for a gap or for those before a batch
+	cost     int
+	offset   int // the cost of the slots before it in its fetch
+}
+
+// A Start says where a feed begins. The zero value is now.
+type Start struct {
+	Replay   time.Duration
+	Position *cursor.Position // overrides Replay; the feed takes it over
+}
+
+func (t *Topic) newFeed(live *Subscription, start Start) *Feed {
+	f := &Feed{t: t, live: live, at: cursor.Start(t.wallAt(t.now - start.Replay)), merges: t.cfg.Resume != nil || t.cfg.Retention.Position != nil}
+	if f.accountsFrom = t.accountsFrom; len(t.handles) > 0 {
+		f.accountsFrom = t.now
+	}
+	if start.Position != nil {
+		f.at, f.resumed = *start.Position, true
+	}
+	if f.resumed || start.Replay > 0 {
+		f.phase, f.merges, f.caughtUpDue = settling, true, true
+		t.past.wanted = true
+	}
+	if f.at.Cut() {
+		f.next.PushBack(&slot{Event: Event{Kind: GapUncertain}, scanned: true})
+	}
+	t.feeds = append(t.feeds, f)
+	return f
+}
+
+// Ready reports whether Take may have an event. It needs no step.
+func (f *Feed) Ready() bool {
+	switch {
+	case f.repair != nil:
+		return false
+	case f.next.Len() > 0:
+		return !f.next.Front().unjudged
+	case f.phase == scanning:
+		return f.scan != nil && f.scan.slots.Len() > 0 && !f.scan.slots.Front().unjudged
+	}
+	return f.phase == following && (f.held.Len() > 0 || f.live.Ready() || f.caughtUpDue && f.pastIsOver())
+}
+
+// Finished reports whether no more events will come. It needs no step.
+func (f *Feed) Finished() bool { return f.live.Finished() }
+
+// Take returns the next event, or one of no Kind if it turns out that none is Ready.
+func (f *Feed) Take() Event {
+	for f.Ready() {
+		if f.next.Len() == 0 {
+			f.load()
+		}
+		s := f.next.PopFront()
+		if f.keepsBack(s) {
+			continue
+		}
+		if f.release(s); f.passes(s) {
+			return s.Event
+		}
+	}
+	return Event{}
+}
+
+// load puts the next event of the present phase in line.
+func (f *Feed) load() {
+	switch {
+	case f.phase == scanning:
+		s := f.scan.slots.PopFront()
+		earlier := f.heldOf[s.Source]
+		for ; len(earlier) > 0 && earlier[0].First < s.First; earlier = earlier[1:] {
+			f.next.PushBack(&slot{Event: earlier[0].Event})
+			f.heldOf[s.Source] = earlier[1:]
+		}
+		f.next.PushBack(s)
+	case f.held.Len() > 0:
+		f.next.PushBack(f.held.PopFront())
+		f.heldOf = nil
+	default:
+		if f.live.Ready() {
+			f.next.PushBack(&slot{Event: f.live.Take()})
+		}
+		if f.caughtUpDue && f.pastIsOver() && (f.next.Len() == 0 || f.next.Front().at > max(f.pastEnd, f.t.past.doneAt)) {
+			f.caughtUpDue = false
+			f.next.PushFront(&slot{Event: Event{Kind: CaughtUp}})
+		}
+	}
+}
+
+func (f *Feed) pastIsOver() bool {
+	t := f.t
+	return !f.Finished() && t.past.doneAt > 0 && (!f.resumed || f.coveredUntil > 0 || !t.past.doubts)
+}
+
+// keepsBack returns s to the line if something must come first.
+func (f *Feed) keepsBack(s *slot) bool {
+	reached, listed := f.at.Reached(s.Source)
+	switch {
+	case s.First == 0:
+		return false
+	case f.merges && listed && s.First > reached+1:
+		f.next.PushFront(s)
+		f.next.PushFront(&slot{Event: Event{Kind: GapExpired, Source: s.Source, First: reached + 1, Count: s.First - reached - 1, born: s.born}, asked: s.asked})
+		return true
+	case s.Kind != GapExpired && (s.Kind != GapLagged || !f.merges), f.merges && f.hasHad(s), f.Finished():
+		return false
+	case f.t.keepers.choose(f.t, s.asked, true) == nil:
+		return false
+	}
+	f.merges = true
+	f.next.PushFront(s)
+	f.startRepair(s, max(reached, s.First-1))
+	return true
+}
+
+func (f *Feed) hasHad(s *slot) bool {
+	if reached, listed := f.at.Reached(s.Source); listed {
+		return s.last() <= reached
+	}
+	return !f.wholeBatches && s.born != 0 && f.t.wallAt(s.born).Before(f.at.Since)
+}
+
+// passes moves the position past s, cuts off what the reader has had of it, and reports whether anything is left.
+func (f *Feed) passes(s *slot) bool {
+	if s.Kind == GapUncertain && !s.scanned {
+		return f.staysInDoubt(s)
+	}
+	if s.First == 0 {
+		return true
+	}
+	reached, _ := f.at.Reached(s.Source)
+	had := f.merges && f.hasHad(s)
+	f.at.Advance(cursor.Mark{Source: s.Source, Seq: s.last(), Born: f.t.wallAt(cmp.Or(s.born, f.t.now))})
+	switch {
+	case s.scanned && f.scan != nil && f.scan.covers:
+		f.at.Hear(f.t.wallAt(s.born))
+	case s.at != 0 && f.phase == following && !f.caughtUpDue && s.Source != f.t.cfg.Self && f.live.summary.empty():
+		f.at.Hear(f.t.wallAt(f.t.past.heardBy(s.at)))
+	}
+	if had {
+		return false
+	}
+	if f.scan != nil {
+		f.scan.fruitAt = f.t.now
+	}
+	if last := s.last(); f.merges && s.First <= reached && (s.Batch == nil || !f.wholeBatches) {
+		if s.First, s.Count = reached+1, last-reached; s.Batch != nil {
+			s.Batch = s.Batch.Part(s.First, last)
+		}
+	}
+	return true
+}
+
+// staysInDoubt reports whether an uncertain gap is to be told now. A keeper may know better.
+func (f *Feed) staysInDoubt(s *slot) bool {
+	if _, listed := f.at.Reached(s.Source); listed && f.merges || s.at != 0 && s.at <= f.coveredUntil {
+		return false
+	}
+	if f.Finished() || f.phase != following || f.t.keepers.choose(f.t, nil, !f.wholeBatches) == nil {
+		return true
+	}
+	f.merges, f.doubted = true, true
+	f.startScan()
+	return false
+}
+
+func (f *Feed) charge(s *slot) *slot {
+	if s.cost = eventCost; s.Batch != nil {
+		s.cost = s.Batch.Cost()
+	}
+	f.bytes += s.cost
+	return s
+}
+
+func (f *Feed) release(s *slot) { f.bytes, s.cost = f.bytes-s.cost, 0 }
+
+// hold takes what the neighbours have sent so far. They send it publisher by publisher.
+func (f *Feed) hold() {
+	var slots []*slot
+	f.heldOf = make(map[batch.Source][]*slot)
+	for f.live.Ready() && f.bytes < f.t.tree.Allowance() {
+		s := f.charge(&slot{Event: f.live.Take()})
+		if slots = append(slots, s); s.First > 0 {
+			f.heldOf[s.Source] = append(f.heldOf[s.Source], s)
+		}
+	}
+	// An event may not pass a later one of its publisher, and one without a date goes as early as it can.
+	latest, place := make(map[batch.Source]instant), make(map[*slot]instant, len(slots))
+	for _, s := range slots {
+		publisher := batch.Source{Publisher: s.Source.Publisher}
+		at, seen := latest[publisher]
+		if !seen {
+			at = -never
+		}
+		if s.Batch != nil && !s.Batch.Direct {
+			at = max(at, s.born)
+		}
+		latest[publisher], place[s] = at, at
+	}
+	slices.SortStableFunc(slots, func(a, b *slot) int { return cmp.Compare(place[a], place[b]) })
+	for _, s := range slots {
+		f.held.PushBack(s)
+	}
+}
+
+// advance does what needs no reader, at the end of each step.
+func (f *Feed) advance() {
+	t := f.t
+	if f.phase == settling && f.live.reader != nil && t.mayScan(f) {
+		f.blind = !t.past.linked
+		f.hold()
+		f.startScan()
+	}
+	for _, x := range [...]*fetch{f.scan, f.repair} {
+		if x != nil {
+			x.advance()
+		}
+	}
+	if f.blind && t.past.linked && f.phase == following && f.caughtUpDue {
+		f.phase, f.blind, f.coveredUntil = settling, false, 0
+	}
+	if f.readBack.run(t.now); f.merges && f.Ready() {
+		f.live.wake()
+	}
+}
+
+// Cursor returns the position after the last event, less the unread end of its batch. It needs no step.
+func (f *Feed) Cursor(unread cursor.Mark) []byte {
+	if t := f.t; !f.Finished() && f.phase == following && !f.caughtUpDue && f.next.Len() == 0 && !f.Ready() {
+		f.at.Hear(t.wallAt(t.past.heardBy(t.now)))
+	}
+	return f.at.Encode(f.t.cfg.Tag, unread)
+}
+
+// finish ends the fetches of a feed whose subscription has finished. If that leaves
+// some of the past unread, what follows it is dropped, so that the position can be resumed from.
+func (f *Feed) finish() {
+	behind := f.phase == scanning || f.phase == settling && f.t.keepers.any(f.t) || f.repair != nil && f.resumed ||
+		slices.ContainsFunc(slices.Collect(f.next.Iter()), func(s *slot) bool { return s.unjudged })
+	for _, x := range [...]*fetch{f.scan, f.repair} {
+		if x != nil {
+			x.hangUp()
+		}
+	}
+	f.scan, f.repair, f.phase, f.caughtUpDue = nil, nil, following, false
+	f.readBack.drop()
+	if behind {
+		f.drop()
+		if f.doubted || !f.resumed { // Without a cursor, its reader would never know.
+			f.next.PushBack(&slot{Event: Event{Kind: GapUncertain}, scanned: true})
+		}
+	}
+}
+
+func (f *Feed) drop() {
+	f.next, f.held, f.heldOf, f.bytes = deque.Deque[*slot]{}, deque.Deque[*slot]{}, nil, 0
+	f.live.Close()
+}
+
+// Close ends the feed and drops what it holds.
+func (f *Feed) Close() {
+	f.live.finish()
+	f.finish()
+	f.drop()
+}
+
+func (t *Topic) advanceFeeds() {
+	t.feeds = slices.DeleteFunc(t.feeds, func(f *Feed) bool {
+		if f.Finished() {
+			f.finish()
+		}
+		return f.Finished()
+	})
+	for _, f := range t.feeds {
+		f.advance()
+	}
+}
+
+func (t *Topic) feedBytes() (bytes int) {
+	const markCost = 160
+	for _, f := range t.feeds {
+		bytes += f.bytes + f.at.Len()*markCost
+	}
+	return bytes
+}
+
+func (t *Topic) feedsDeadline() instant {
+	at := t.past.deadline(t.now)
+	for _, f := range t.feeds {
+		at = min(at, f.scan.deadline(), f.repair.deadline(), f.readBack.deadline())
+	}
+	return at
+}
