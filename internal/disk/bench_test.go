@@ -64,14 +64,14 @@ func BenchmarkStore(b *testing.B) {
 				}
 			})
 			b.ReportMetric(heap()-before, "read-heap-MiB")
-			if !load.throwAway || size <= 1<<30 {
+			if load.size > 1<<10 || size <= 1<<30 {
 				trim(b, l)
 				rate("steady-MB/s", min(size, 1<<30)/2, func() { fill(min(size, 1<<30) / 2) })
 				b.ReportMetric(float64(usage(b, dir)>>20), "steady-MiB")
 			}
 			must(b, ds.Close())
-			if load.throwAway && size > 1<<30 {
-				return // Cutting millions of sources takes many minutes.
+			if load.size == 1<<10 && size > 1<<30 {
+				return // Cutting millions of records takes minutes.
 			}
 
 			ds, l = open(b, dir, size/10)

@@ -1,4 +1,4 @@
-// Package disk is the command's datastore: a LevelDB in a folder. The library does not import it.
+// Package disk is the command's datastore: a LevelDB in a folder, with large values beside it. The library does not import it.
 //
 // Every write is atomic, and synced before it returns.
 package disk
@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io/fs"
 	"sync"
 	"time"
 
@@ -43,16 +44,20 @@ var options = opt.Options{
 	Strict: opt.StrictJournalChecksum | opt.StrictBlockChecksum | opt.StrictReader,
 }
 
+// lenient iterators leave out damaged blocks.
+var lenient = &opt.ReadOptions{DontFillCache: true, Strict: opt.StrictOverride}
+
 type store struct {
 	dir   string
 	files storage.Storage
 
-	writing sync.Mutex // comes before mu, and guards the next three
+	writing sync.Mutex // comes before mu, and guards the next four
 	failure error      // of the last write
 	retry   time.Time
 	written int64 // since the last opening
+	tail    tail
 
-	mu sync.RWMutex // held to use db, and exclusively to replace it
+	mu sync.RWMutex // either lock lets one use db, and replacing it takes both
 	db *leveldb.DB
 }
 
@@ -96,9 +101,8 @@ func (s *store) reopen() error {
 	return err
 }
 
-func (s *store) write(b *leveldb.Batch) error {
-	s.writing.Lock()
-	defer s.writing.Unlock()
+// write adds values to a batch, and commits it. The caller holds s.writing.
+func (s *store) write(b *leveldb.Batch, values map[string][]byte) error {
 	if s.failure != nil && time.Now().Before(s.retry) {
 		return s.failure
 	}
@@ -106,11 +110,20 @@ func (s *store) write(b *leveldb.Batch) error {
 	if s.failure != nil || s.written > reopenBytes {
 		err = s.reopen()
 	}
+	for key, value := range values {
+		if err == nil {
+			err = s.put(b, []byte(key), value)
+		}
+	}
+	if err == nil {
+		err = s.tail.sync()
+	}
 	if err == nil {
 		s.written += int64(len(b.Dump()))
 		err = s.db.Write(b, &opt.WriteOptions{Sync: true})
 	}
 	if s.failure = nil; err != nil {
+		s.tail.close()
 		s.failure, s.retry = explain(s.dir, err), time.Now().Add(retryPause)
 	}
 	return s.failure
@@ -122,6 +135,7 @@ func (s *store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.failure, s.retry = explain(s.dir, leveldb.ErrClosed), time.Now().AddDate(100, 0, 0)
+	s.tail.close()
 	return errors.Join(s.db.Close(), s.files.Close())
 }
 
@@ -130,13 +144,24 @@ func (s *store) Sync(context.Context, datastore.Key) error { return nil }
 func (s *store) Get(_ context.Context, key datastore.Key) ([]byte, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	value, err := s.db.Get(key.Bytes(), nil)
+	value, err := s.get(key.Bytes())
+	if errors.Is(err, fs.ErrNotExist) { // A sweep has just moved it.
+		value, err = s.get(key.Bytes())
+	}
 	if errors.Is(err, leveldb.ErrNotFound) {
 		return nil, datastore.ErrNotFound
 	} else if err != nil {
 		return nil, explain(s.dir, err)
 	}
 	return value, nil
+}
+
+func (s *store) get(key []byte) ([]byte, error) {
+	held, err := s.db.Get(key, nil)
+	if err != nil {
+		return nil, err
+	}
+	return s.resolve(held)
 }
 
 func (s *store) Has(ctx context.Context, key datastore.Key) (bool, error) {
@@ -147,7 +172,7 @@ func (s *store) GetSize(ctx context.Context, key datastore.Key) (int, error) {
 	return datastore.GetBackedSize(ctx, s, key)
 }
 
-// Query gathers all that is under the prefix at once, since no iterator would outlive a reopening. It leaves out damaged blocks.
+// Query gathers all that is under the prefix at once, since no iterator would outlive a reopening. It leaves out what is damaged.
 func (s *store) Query(_ context.Context, q query.Query) (query.Results, error) {
 	prefix := datastore.NewKey(q.Prefix).String()
 	if prefix != "/" {
@@ -155,13 +180,19 @@ func (s *store) Query(_ context.Context, q query.Query) (query.Results, error) {
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	it := s.db.NewIterator(util.BytesPrefix([]byte(prefix)), &opt.ReadOptions{DontFillCache: true, Strict: opt.StrictOverride})
+	it := s.db.NewIterator(util.BytesPrefix([]byte(prefix)), lenient)
 	defer it.Release()
 	var entries []query.Entry
 	for it.Next() {
-		entry := query.Entry{Key: string(it.Key()), Size: len(it.Value())}
+		value, err := s.resolve(bytes.Clone(it.Value()))
+		if err != nil {
+			if value, err = s.get(it.Key()); err != nil {
+				continue
+			}
+		}
+		entry := query.Entry{Key: string(it.Key()), Size: len(value)}
 		if !q.KeysOnly {
-			entry.Value = bytes.Clone(it.Value())
+			entry.Value = value
 		}
 		entries = append(entries, entry)
 	}
@@ -174,54 +205,47 @@ func (s *store) Query(_ context.Context, q query.Query) (query.Results, error) {
 }
 
 func (s *store) Put(ctx context.Context, key datastore.Key, value []byte) error {
-	return (&batch{s, map[string][]byte{key.String(): present(value)}}).Commit(ctx)
+	return (&batch{store: s, values: map[string][]byte{key.String(): value}}).Commit(ctx)
 }
 
 func (s *store) Delete(ctx context.Context, key datastore.Key) error {
-	return (&batch{s, map[string][]byte{key.String(): nil}}).Commit(ctx)
+	return (&batch{store: s, deleted: []string{key.String()}}).Commit(ctx)
 }
 
 func (s *store) Batch(context.Context) (datastore.Batch, error) {
-	return &batch{s, map[string][]byte{}}, nil
+	return &batch{store: s, values: map[string][]byte{}}, nil
 }
 
 type batch struct {
-	store  *store
-	values map[string][]byte // nil deletes
-}
-
-func present(value []byte) []byte {
-	if value == nil {
-		return []byte{}
-	}
-	return value
+	store   *store
+	deleted []string // before the values are put
+	values  map[string][]byte
 }
 
 func (b *batch) Put(_ context.Context, key datastore.Key, value []byte) error {
-	b.values[key.String()] = present(value)
+	b.values[key.String()] = value
 	return nil
 }
 
 func (b *batch) Delete(_ context.Context, key datastore.Key) error {
-	b.values[key.String()] = nil
+	delete(b.values, key.String())
+	b.deleted = append(b.deleted, key.String())
 	return nil
 }
 
 func (b *batch) Commit(context.Context) error {
 	size := 0
 	for key, value := range b.values {
-		size += len(key) + len(value) + 16
-	}
-	out := leveldb.MakeBatch(size)
-	var deleted []string
-	for key, value := range b.values {
-		if value != nil {
-			out.Put([]byte(key), value)
-		} else {
-			out.Delete([]byte(key))
-			deleted = append(deleted, key)
+		if size += 2*len(key) + 64; len(value) < largeValue {
+			size += len(value)
 		}
 	}
-	noteGarbage(out, deleted)
-	return b.store.write(out)
+	out := leveldb.MakeBatch(size)
+	for _, key := range b.deleted {
+		out.Delete([]byte(key))
+	}
+	noteGarbage(out, b.deleted)
+	b.store.writing.Lock()
+	defer b.store.writing.Unlock()
+	return b.store.write(out, b.values)
 }

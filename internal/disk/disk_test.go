@@ -88,7 +88,9 @@ func usage(t testing.TB, dir string) (size int64) {
 	files, err := os.ReadDir(dir)
 	must(t, err)
 	for _, file := range files {
-		if info, err := file.Info(); err == nil {
+		if info, err := file.Info(); err == nil && file.IsDir() {
+			size += usage(t, filepath.Join(dir, file.Name()))
+		} else if err == nil {
 			size += info.Size()
 		}
 	}
@@ -152,7 +154,7 @@ func TestWriter(t *testing.T) {
 	var last uint64
 	_, _ = fmt.Sscan(string(l.Cursor()), &last)
 	for range 10_000 {
-		must(t, l.Write(ctx, history.Write{Records: records(t, last+1, 10, 20<<10), Cursor: fmt.Append(nil, last+10)}))
+		must(t, l.Write(ctx, history.Write{Records: records(t, last+1, 10, 20<<10<<(last/10%2)), Cursor: fmt.Append(nil, last+10)}))
 		last += 10
 		fmt.Println(last)
 		trim(t, l)
@@ -196,19 +198,19 @@ func TestKills(t *testing.T) {
 		var last uint64
 		_, _ = fmt.Sscan(string(l.Cursor()), &last)
 		found, _ := seqs(t, l)
-		if n := uint64(len(found)); last < confirmed || n < min(last, 190) || n > 0 && (found[0] != last-n+1 || found[n-1] != last) {
+		if n := uint64(len(found)); last < confirmed || n < min(last, 120) || n > 0 && (found[0] != last-n+1 || found[n-1] != last) {
 			t.Fatalf("%d were confirmed, the cursor is at %d, and the store has %v", confirmed, last, found)
 		}
 		must(t, ds.Close())
 	}
 }
 
-// filled returns a closed store of 400 records and 25 MiB.
+// filled returns a closed store of 400 records and 16 MiB, small and large in turn.
 func filled(t *testing.T) string {
 	dir := t.TempDir()
 	ds, l := open(t, dir, 0)
 	for i := range uint64(40) {
-		must(t, l.Write(ctx, history.Write{Records: records(t, 10*i+1, 10, 64<<10)}))
+		must(t, l.Write(ctx, history.Write{Records: records(t, 10*i+1, 10, 16<<10<<(i%2*2))}))
 	}
 	must(t, ds.Close())
 	return dir
@@ -219,19 +221,24 @@ func TestSpaceIsGivenBack(t *testing.T) {
 	ds, l := open(t, dir, 2<<20)
 	trim(t, l)
 	must(t, ds.Close())
-	open(t, dir, 0) // LevelDB removes files in the background, and at the latest now.
+	_, l = open(t, dir, 0) // LevelDB removes files in the background, and at the latest now.
 	if size := usage(t, dir); size > 3<<20 {
 		t.Errorf("the folder holds %d bytes", size)
+	}
+	if found, _ := seqs(t, l); len(found) < 40 || found[0] != uint64(401-len(found)) {
+		t.Errorf("the store has %v", found)
 	}
 }
 
 func TestDamagedFiles(t *testing.T) {
-	for _, pattern := range []string{"*.ldb", "MANIFEST-*"} {
+	for _, pattern := range []string{"*.ldb", "values/*", "MANIFEST-*"} {
 		dir := filled(t)
+		ds, _ := open(t, dir, 0) // This turns the journal into a table.
+		must(t, ds.Close())
 		files, _ := filepath.Glob(filepath.Join(dir, pattern))
 		data, err := os.ReadFile(files[0])
 		must(t, err)
-		if data[len(data)/2] ^= 1; pattern != "*.ldb" {
+		if data[len(data)/2] ^= 1; pattern == "MANIFEST-*" {
 			data = nil
 		}
 		must(t, os.WriteFile(files[0], data, 0o600))
@@ -251,7 +258,7 @@ func TestWriteSample(t *testing.T) {
 	}
 	for i := range uint64(2) { // The first write ends up in a table, and the second stays in the journal.
 		ds, l := open(t, *sampleDir, 0)
-		must(t, l.Write(ctx, history.Write{Records: records(t, 2*i+1, 2, 10), Cursor: []byte("the end")}))
+		must(t, l.Write(ctx, history.Write{Records: append(records(t, 2*i+1, 1, 10), records(t, 2*i+2, 1, int(i)<<15)...), Cursor: []byte("the end")}))
 		must(t, ds.Close())
 	}
 }

@@ -29,8 +29,11 @@ func noteGarbage(b *leveldb.Batch, deleted []string) {
 	}
 }
 
-// CollectGarbage compacts the ranges in which keys were deleted.
+// CollectGarbage sweeps the files of large values, and compacts the ranges in which keys were deleted.
 func (s *store) CollectGarbage(ctx context.Context) error {
+	if err := s.sweep(ctx); err != nil {
+		return explain(s.dir, err)
+	}
 	done, err := s.compact(ctx)
 	if err != nil {
 		return explain(s.dir, err)
@@ -38,7 +41,9 @@ func (s *store) CollectGarbage(ctx context.Context) error {
 	if done.Len() == 0 {
 		return nil
 	}
-	return s.write(done)
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	return s.write(done, nil)
 }
 
 // compact returns a batch that deletes the notes that it has dealt with.
@@ -47,7 +52,7 @@ func (s *store) compact(ctx context.Context) (*leveldb.Batch, error) {
 	defer s.mu.RUnlock()
 	var ranges []util.Range
 	done := new(leveldb.Batch)
-	notes := s.db.NewIterator(util.BytesPrefix([]byte(garbagePrefix)), nil)
+	notes := s.db.NewIterator(util.BytesPrefix([]byte(garbagePrefix)), lenient)
 	for done.Len() < maxNotes && notes.Next() {
 		done.Delete(notes.Key())
 		first, last, _ := bytes.Cut(notes.Key()[len(garbagePrefix):], []byte{0})
