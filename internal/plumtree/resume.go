@@ -12,11 +12,19 @@ import (
 // ResumeFrom is called before any link comes up. We are owed what was published since from, and
 // were last in touch at heard. Each mark is how far a source was read, and when that was published.
 func (t *Tree) ResumeFrom(from, heard time.Duration, marks iter.Seq2[Position, time.Duration]) {
-	t.joined = from
+	t.joined, t.up.resumed = from, true
 	t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: heard, at: never, suspect: true}
 	for at, born := range marks {
 		t.sources.bookmarks.note(at.Source, bookmark{reached: at.Seq, at: born})
 		t.up.notices.remember(at, born)
+	}
+}
+
+// rewind takes a source back to the start of a batch that a mark has cut. The readers' own
+// positions keep them from getting that part again.
+func (u *upstream) rewind(s *source, b *batch.Batch) {
+	if u.resumed && s.phase == started && s.last == nil && s.received == s.delivered && b.First <= s.received && s.received < b.Last() {
+		s.received, s.delivered, s.read = b.First-1, b.First-1, b.First-1
 	}
 }
 
@@ -55,6 +63,18 @@ func (t *Tree) AnnouncedAt() (at time.Duration, ok bool) {
 		}
 	}
 	return at, at != never
+}
+
+// Announced returns what the neighbours have named that we have yet to deliver or to count in a gap.
+func (t *Tree) Announced() (all []Position) {
+	for l := range t.links.all {
+		for _, s := range l.liveSources() {
+			if has := s.edge(l).has; s != t.sources.own && has > s.delivered {
+				all = append(all, Position{s.id, has})
+			}
+		}
+	}
+	return all
 }
 
 // Synced notes that Env.Stored has more to say of a source.

@@ -24,6 +24,7 @@ type upstream struct {
 	notices  notices
 	pulling  pulling
 	counters Counters
+	resumed  bool
 
 	usualDelay time.Duration // from asking anyone to getting a batch
 	delays     int           // how many that is the mean of
@@ -145,6 +146,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 		return
 	}
 	e := s.edge(l)
+	u.rewind(s, b)
 	e.stuck = e.stuck && b.Last() <= e.has
 	e.noteWatermark(b.Last())
 	born := u.now - m.Age

@@ -65,10 +65,7 @@ func (t *Topic) advancePast() {
 		if !linked || t.now < announced {
 			return
 		}
-		p.debts, p.left = []plumtree.Position{}, 1<<63
-		for _, n := range t.neighbors {
-			p.debts = append(p.debts, t.tree.Offered(n.id)...)
-		}
+		p.debts, p.left = append([]plumtree.Position{}, t.tree.Announced()...), 1<<63
 	}
 	var left uint64
 	p.debts = slices.DeleteFunc(p.debts, func(d plumtree.Position) bool {
