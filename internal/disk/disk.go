@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -110,9 +112,10 @@ func (s *store) write(b *leveldb.Batch, values map[string][]byte) error {
 	if s.failure != nil || s.written > reopenBytes {
 		err = s.reopen()
 	}
-	for key, value := range values {
+	// The archive's keys fall with time, so this is the order in which they are read, and the kernel can read ahead.
+	for _, key := range slices.Backward(slices.Sorted(maps.Keys(values))) {
 		if err == nil {
-			err = s.put(b, []byte(key), value)
+			err = s.put(b, []byte(key), values[key])
 		}
 	}
 	if err == nil {
