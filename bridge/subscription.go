@@ -56,6 +56,10 @@ func (s *Subscription) Events(ctx context.Context) iter.Seq2[gossip.Event, error
 	}
 }
 
+// Cursor is [gossip.Subscription.Cursor], for a [gossip.WithResume] in [Join]. It is a position
+// in the swarm, so a message that two gateways brought may come once on each side of it.
+func (s *Subscription) Cursor() gossip.Cursor { return s.inner.Cursor() }
+
 // Close is [gossip.Subscription.Close].
 func (s *Subscription) Close() { s.inner.Close() }
 

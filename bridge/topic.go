@@ -104,6 +104,9 @@ func (t *Topic) Neighbors() []peer.ID { return t.inner.Neighbors() }
 // WaitNeighbors is [gossip.Topic.WaitNeighbors].
 func (t *Topic) WaitNeighbors(ctx context.Context, n int) error { return t.inner.WaitNeighbors(ctx, n) }
 
+// StoreErr is [gossip.Topic.StoreErr].
+func (t *Topic) StoreErr() error { return t.inner.StoreErr() }
+
 // Leave is [gossip.Topic.Leave].
 func (t *Topic) Leave(ctx context.Context) error { return t.inner.Leave(ctx) }
 

@@ -83,7 +83,7 @@ func (c *bridgeCommand) run(force context.Context, cmd *cobra.Command, name stri
 	case c.expose && !private:
 		return usagef("--expose is for a private topic, and there is no --secret")
 	}
-	s, err := startSession(cmd, &c.nodeFlags, name)
+	s, err := startSession(cmd, &c.nodeFlags, []string{name})
 	if err != nil {
 		return err
 	}

@@ -33,13 +33,14 @@ Ctrl-D or Ctrl-C leaves, once what you said is confirmed.`,
 		Args: c.topicArgs(false),
 		RunE: func(cmd *cobra.Command, args []string) error { return c.run(force, cmd, args[0]) },
 	}
+	c.store.register(cmd)
 	c.register(cmd)
 	c.registerBridged(cmd)
 	return cmd
 }
 
 func (c *chatCommand) run(force context.Context, cmd *cobra.Command, name string) error {
-	s, err := startSession(cmd, &c.nodeFlags, name)
+	s, err := startSession(cmd, &c.nodeFlags, []string{name})
 	if err != nil {
 		return err
 	}
@@ -133,7 +134,7 @@ func (r *chatRoom) openEditor(in, out *os.File) (lines iter.Seq[item], closeEdit
 		}
 	}
 	return lines, func() {
-		fmt.Fprint(out, "\r\x1b[K") // erase the prompt
+		fmt.Fprint(out, eraseLine) // the prompt
 		if err := term.Restore(int(in.Fd()), cooked); err != nil {
 			r.console.printf("cannot restore the terminal: %v", err)
 		}

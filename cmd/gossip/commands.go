@@ -14,6 +14,7 @@ func subcommands(force context.Context) []*cobra.Command {
 		newSubCommand(force),
 		newPubCommand(force),
 		newChatCommand(force),
+		newServeCommand(force),
 		newBridgeCommand(force),
 		newSecretCommand(),
 		newSimCommand(),

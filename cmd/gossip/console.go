@@ -16,11 +16,14 @@ import (
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
 
+const eraseLine = "\r\x1b[K"
+
 // console writes lines for a person to read. They may quote a peer, so they are
 // always escaped. It is safe for concurrent use.
 type console struct {
-	mu sync.Mutex
-	w  io.Writer
+	mu     sync.Mutex
+	w      io.Writer
+	status string // stands below the lines
 }
 
 func newConsole(w io.Writer) *console { return &console{w: w} }
@@ -30,7 +33,20 @@ func (c *console) printf(format string, args ...any) {
 	line := append(appendEscaped(nil, fmt.Appendf(nil, format, args...)), '\n')
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.status != "" {
+		line = fmt.Appendf(nil, "%s%s%s", eraseLine, line, c.status)
+	}
 	_, _ = c.w.Write(line) // there is nowhere to report that the console is gone
+}
+
+// setStatus replaces the last line of a terminal. An empty text removes it.
+func (c *console) setStatus(text string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if text != c.status {
+		c.status = text
+		_, _ = io.WriteString(c.w, eraseLine+text) // as in printf
+	}
 }
 
 // lines writes a text that has line breaks of its own.
@@ -49,20 +65,27 @@ func (c *console) redirect(w io.Writer) (restore func()) {
 	return func() { c.redirect(previous) }
 }
 
-// event describes anything but a message.
+// event writes what describeEvent has to say.
 func (c *console) event(event gossip.Event) {
+	if text := describeEvent(event); text != "" {
+		c.printf("%s", text)
+	}
+}
+
+// describeEvent puts a gap or a change of neighbors in words. It is empty for other events.
+func describeEvent(event gossip.Event) string {
 	switch e := event.(type) {
 	case *gossip.Gap:
-		c.printf("gap: %s (%s)", describeGap(e), e.Reason)
+		return fmt.Sprintf("gap: %s (%s)", describeGap(e), e.Reason)
 	case *gossip.NeighborUp:
-		c.printf("neighbor up: %s", e.Peer)
+		return fmt.Sprintf("neighbor up: %s", e.Peer)
 	case *gossip.NeighborDown:
 		if e.Err != nil {
-			c.printf("neighbor down: %s (%s: %v)", e.Peer, e.Reason, e.Err)
-		} else {
-			c.printf("neighbor down: %s (%s)", e.Peer, e.Reason)
+			return fmt.Sprintf("neighbor down: %s (%s: %v)", e.Peer, e.Reason, e.Err)
 		}
+		return fmt.Sprintf("neighbor down: %s (%s)", e.Peer, e.Reason)
 	}
+	return ""
 }
 
 func describeGap(g *gossip.Gap) string {

@@ -23,6 +23,7 @@ type nodeFlags struct {
 	keyFile, metrics string
 	secretFile       string
 	bridged          bool
+	store            storeFlags
 }
 
 func (f *nodeFlags) register(cmd *cobra.Command) {
@@ -63,7 +64,7 @@ func (f *nodeFlags) topicArgs(more bool) cobra.PositionalArgs {
 		case f.secretFile == "" && cmd.Flags().Changed("secret"): // which must not make the topic public
 			return errors.New("--secret has no file name")
 		}
-		return nil
+		return f.store.check(cmd)
 	}
 }
 

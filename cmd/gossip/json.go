@@ -52,6 +52,8 @@ func appendJSON(b []byte, event gossip.Event) []byte {
 		if e.Err != nil {
 			j.Error = e.Err.Error()
 		}
+	case *gossip.CaughtUp:
+		j = jsonEvent{Type: "caught_up"}
 	default:
 		return b
 	}

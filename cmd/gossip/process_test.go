@@ -26,6 +26,9 @@ const processTimeout = time.Minute
 var binary string
 
 func TestMain(m *testing.M) {
+	if journal := os.Getenv(journalVariable); journal != "" {
+		log.Fatal(runExactReader(journal, os.Args[1]))
+	}
 	dir, err := os.MkdirTemp("", "gossip-command")
 	if err != nil {
 		log.Fatal(err)

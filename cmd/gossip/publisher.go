@@ -20,6 +20,8 @@ type publisher struct {
 	*session
 	wait    time.Duration // for neighbors; with zero, messages wait in the node instead
 	confirm int           // how many of them a message needs
+	durable bool
+	probe   *probe // the latest, if durable
 	// midMessage, if set, reports whether input that has stalled owes the end of a message.
 	midMessage func() bool
 
@@ -64,7 +66,9 @@ func (p *publisher) publish(ctx context.Context, next item) error {
 	if err == nil {
 		err = p.awaitNeighbors(ctx)
 	}
-	if err == nil {
+	if err == nil && p.durable {
+		err = p.publishDurably(ctx, next.data)
+	} else if err == nil {
 		err = p.topic.Publish(ctx, next.data)
 	}
 	switch {
@@ -147,6 +151,9 @@ func (p *publisher) finish(force context.Context) error {
 			why = "interrupted twice"
 		}
 		causes = append(causes, fmt.Errorf("  %d sent, but unconfirmed: %s", undelivered.Count, why))
+		if p.durable && force.Err() == nil {
+			causes = append(causes, errors.New("  "+keeperHint))
+		}
 		err = nil
 	}
 	if failed > 0 {

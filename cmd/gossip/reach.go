@@ -24,15 +24,17 @@ const (
 	joinTimeout  = 3 * time.Second
 )
 
-// checkMember tells the user if a peer from --peer does not get us into the topic.
+// checkMember tells the user if a peer from --peer does not get us into a topic.
 func (s *session) checkMember(p peer.AddrInfo) {
 	if !s.checkPeer(p, gossip.ProtocolID) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, joinTimeout)
 	defer cancel()
-	if err := s.topic.WaitNeighbors(ctx, 1); errors.Is(err, context.DeadlineExceeded) {
-		s.console.printf("reached %s, but it is not in topic %q, or has no room yet: check the name, and that --secret and --bridged are the same on both sides", p.ID, s.name)
+	for _, t := range s.topics {
+		if err := t.topic.WaitNeighbors(ctx, 1); errors.Is(err, context.DeadlineExceeded) && len(t.topic.Neighbors()) == 0 {
+			s.console.printf("reached %s, but it is not in topic %q, or has no room yet: check the name, and that --secret and --bridged are the same on both sides", p.ID, t.name)
+		}
 	}
 }
 

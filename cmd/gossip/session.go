@@ -2,11 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/ipfs/go-datastore"
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -15,6 +18,7 @@ import (
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/bridge"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/disk"
 )
 
 // slowShutdown is when a shutdown has taken long enough to deserve a word.
@@ -25,26 +29,36 @@ type topic interface {
 	Publish(context.Context, []byte, ...gossip.PublishOption) error
 	Neighbors() []peer.ID
 	WaitNeighbors(context.Context, int) error
+	StoreErr() error
 }
 
 // subscription is what their subscriptions have in common.
 type subscription interface {
 	Events(context.Context) iter.Seq2[gossip.Event, error]
+	Cursor() gossip.Cursor
 	Close()
 }
 
-// session is a host whose node is in one topic.
-type session struct {
-	console   *console
-	host      host.Host
-	circuits  circuits
-	node      *gossip.Node
-	registry  *prometheus.Registry
+// membership is one topic of a session.
+type membership struct {
 	name      string
-	private   bool
 	topic     topic
 	bridged   *bridge.Topic // the same as topic, if it is bridged
 	subscribe func() (subscription, error)
+}
+
+// session is a host whose node is in some topics.
+type session struct {
+	console  *console
+	host     host.Host
+	circuits circuits
+	store    datastore.Batching // nil without --store
+	node     *gossip.Node
+	registry *prometheus.Registry
+	private  bool
+
+	topics     []membership
+	membership // the first, which is the only one of most commands
 
 	// The helpers report on peers and serve metrics until ctx ends.
 	helpers sync.WaitGroup
@@ -52,18 +66,18 @@ type session struct {
 	cancel  context.CancelFunc
 }
 
-// startSession joins a topic as the flags say. The caller must close the session.
-func startSession(cmd *cobra.Command, flags *nodeFlags, name string, opts ...gossip.TopicOption) (*session, error) {
-	s := &session{console: newConsole(cmd.ErrOrStderr()), registry: prometheus.NewRegistry(), name: name}
+// startSession joins topics as the flags say. The caller must close the session.
+func startSession(cmd *cobra.Command, flags *nodeFlags, names []string, opts ...gossip.TopicOption) (*session, error) {
+	s := &session{console: newConsole(cmd.ErrOrStderr()), registry: prometheus.NewRegistry()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	if err := s.start(flags, opts); err != nil {
+	if err := s.start(flags, names, opts); err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
+func (s *session) start(flags *nodeFlags, names []string, opts []gossip.TopicOption) error {
 	peers, err := parsePeers("--peer", flags.peers)
 	if err != nil {
 		return err
@@ -79,6 +93,13 @@ func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
 		}
 		opts = append(opts, gossip.WithSecret(secret))
 	}
+	nodeOpts := []gossip.Option{gossip.WithLimitedConns()}
+	if flags.store.dir != "" {
+		if s.store, err = disk.Open(flags.store.dir); err != nil {
+			return err
+		}
+		nodeOpts, opts = append(nodeOpts, gossip.WithStore(s.store)), append(opts, flags.store.retention())
+	}
 	key, err := loadKey(flags.keyFile)
 	if err != nil {
 		return fmt.Errorf("--key: %w", err)
@@ -91,7 +112,7 @@ func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
 	if s.host, err = newHost(libp2p.Identity(key), hostMetrics, s.circuits.hostOptions()); err != nil {
 		return err
 	}
-	if s.node, err = gossip.New(s.host, gossip.WithLimitedConns()); err != nil {
+	if s.node, err = gossip.New(s.host, nodeOpts...); err != nil {
 		return err
 	}
 	if err := s.listen(addrs); err != nil {
@@ -102,33 +123,53 @@ func (s *session) start(flags *nodeFlags, opts []gossip.TopicOption) error {
 			return err
 		}
 	}
-	if err := s.join(flags.bridged, append(opts, gossip.WithBootstrap(peers...))); err != nil {
-		return usageError{err} // Join needs no network, so the name is at fault
+	opts = append(opts, gossip.WithBootstrap(peers...))
+	for _, name := range names {
+		m, err := s.join(name, flags.bridged, opts)
+		if err != nil {
+			return blameJoin(name, err)
+		}
+		s.topics = append(s.topics, m)
 	}
+	s.membership = s.topics[0]
 	printAddrs(s.console, s.host)
+	if s.store != nil {
+		s.console.printf("keeping up to %v and %v of each topic in %s", flags.store.age, flags.store.size, flags.store.dir)
+		s.helpers.Go(s.watchStore)
+	}
 	for _, p := range peers {
 		s.helpers.Go(func() { s.checkMember(p) })
 	}
 	return nil
 }
 
-func (s *session) join(bridged bool, opts []gossip.TopicOption) error {
+func (s *session) join(name string, bridged bool, opts []gossip.TopicOption) (membership, error) {
 	if bridged {
-		t, err := bridge.Join(s.host, s.node, s.name, opts...)
-		s.topic, s.bridged = t, t
-		s.subscribe = func() (subscription, error) { return t.Subscribe() }
-		return err
+		t, err := bridge.Join(s.host, s.node, name, opts...)
+		return membership{name, t, t, func() (subscription, error) { return t.Subscribe() }}, err
 	}
-	t, err := s.node.Join(s.name, opts...)
-	s.topic = t
-	s.subscribe = func() (subscription, error) { return t.Subscribe() }
-	return err
+	t, err := s.node.Join(name, opts...)
+	return membership{name, t, nil, func() (subscription, error) { return t.Subscribe() }}, err
 }
 
-// shutdown ends the node gracefully, unless force ends first.
+// cursorError is a Join that has refused its cursor.
+type cursorError struct{ error }
+
+// blameJoin tells apart what may be at fault, given that Join needs no network.
+func blameJoin(name string, err error) error {
+	switch text := strings.Replace(err.Error(), fmt.Sprintf("%q", name), "", 1); {
+	case strings.Contains(text, ": the store"):
+		return err
+	case strings.Contains(text, ": the cursor"):
+		return cursorError{err}
+	}
+	return usageError{err}
+}
+
+// shutdown ends the node gracefully, unless force ends first. A store that still fails is an error.
 func (s *session) shutdown(force context.Context) error {
 	defer s.noteIfSlow("waiting for neighbors to confirm")()
-	return s.node.Shutdown(force)
+	return errors.Join(s.node.Shutdown(force), s.storeErr())
 }
 
 // noteIfSlow says what we are doing, unless done is called soon.
@@ -146,5 +187,10 @@ func (s *session) close() {
 	}
 	if s.host != nil {
 		s.host.Close()
+	}
+	if s.store != nil {
+		if err := s.store.Close(); err != nil {
+			s.console.printf("cannot close the store: %v", err)
+		}
 	}
 }

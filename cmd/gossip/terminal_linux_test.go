@@ -13,6 +13,11 @@ import (
 // launchOnTerminal starts a process whose stdin and stdout are a pseudo-terminal.
 // It returns the other end, where writing is typing.
 func launchOnTerminal(t *testing.T, args ...string) (*process, *os.File) {
+	return launchWithTerminal(t, func(p *process, terminal *os.File) { p.Stdin, p.Stdout = terminal, terminal }, args...)
+}
+
+// launchWithTerminal lets attach say which streams are the terminal. The screen is the process's stdout transcript.
+func launchWithTerminal(t *testing.T, attach func(*process, *os.File), args ...string) (*process, *os.File) {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	noError(t, err)
 	noError(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
@@ -28,7 +33,7 @@ func launchOnTerminal(t *testing.T, args ...string) (*process, *os.File) {
 		master.Close()
 	})
 	p := prepare(t, args...)
-	p.Stdin, p.Stdout = terminal, terminal
+	attach(p, terminal)
 	p.start()
 	screen.Go(func() { _, _ = io.Copy(&p.stdout, master) }) // fails when the process ends
 	return p, master
