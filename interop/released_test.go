@@ -5,7 +5,10 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
+	"github.com/ipfs/go-datastore"
+	dssync "github.com/ipfs/go-datastore/sync"
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/conngater"
@@ -29,7 +32,24 @@ func TestReleased(t *testing.T) {
 	t.Run("ManyPresentPubsThroughAReleasedSub", p.manyPresentPubsThroughAReleasedSub)
 	t.Run("FewReleasedPubsThroughAPresentSub", p.fewReleasedPubsThroughAPresentSub)
 	t.Run("ClientAndWriterThroughAReleasedSub", p.clientAndWriterThroughAReleasedSub)
+	t.Run("KeeperAmongReleasedNodes", p.keeperAmongReleasedNodes)
 	t.Run("KeyFileKeepsItsIdentity", p.keyFileKeepsItsIdentity)
+}
+
+// The keeper's own history is too short to supply the reader.
+func (p programs) keeperAmongReleasedNodes(t *testing.T) {
+	hosts := testutil.NewNetwork(t, testutil.TCP)
+	store := testutil.WithNodeOptions(gossip.WithStore(dssync.MutexWrap(datastore.NewMapDatastore())))
+	keeper := newMember(t, hosts.AddNode(store), gossip.WithRetention(time.Hour, 1<<30), gossip.WithHistory(time.Minute, 8<<20))
+	texts := numbered(200, 30_000)
+	author := runPub(t, p.released, addrOf(keeper), texts...)
+	keeper.expectMessages(author, texts...)
+	later := runPub(t, p.released, addrOf(keeper), texts...)
+	keeper.expectMessages(later, texts...)
+	onlyKeeper := gossip.WithAdmission(func(id peer.ID) bool { return id == keeper.ID() })
+	reader := newMember(t, hosts.AddNode(), gossip.WithBootstrap(keeper.Info()), onlyKeeper, gossip.WithReplay(time.Minute))
+	reader.expectMessages(author, texts...)
+	reader.expectMessages(later, texts...)
 }
 
 // talk has a present and a released node publish, and each hear the other.

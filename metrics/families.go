@@ -93,6 +93,9 @@ var topicFamilies = []family[gossip.TopicStats]{{
 	name: "topic_repairs_total", help: "Payloads that had to be asked for.",
 	value: func(s gossip.TopicStats) float64 { return float64(s.Repairs) },
 }, {
+	name: "topic_fetched_total", help: "Messages read from keepers' stores, our own included.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Fetched) },
+}, {
 	name: "topic_gap_messages_total", help: "Messages counted in gaps, by reason.",
 	label: "reason", values: map[string]func(gossip.TopicStats) float64{
 		"lagged":   func(s gossip.TopicStats) float64 { return float64(s.Lagged) },

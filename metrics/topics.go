@@ -82,7 +82,7 @@ func add(total, before, now gossip.TopicStats) gossip.TopicStats {
 }
 
 func counters(s *gossip.TopicStats) []*uint64 {
-	return []*uint64{&s.Published, &s.Delivered, &s.Copies, &s.Repairs, &s.Lagged, &s.Expired, &s.Rejected, &s.Uncertain, &s.Invalid, &s.Excess, &s.Repeats}
+	return []*uint64{&s.Published, &s.Delivered, &s.Copies, &s.Repairs, &s.Lagged, &s.Expired, &s.Rejected, &s.Uncertain, &s.Invalid, &s.Excess, &s.Repeats, &s.Fetched}
 }
 
 // escape quotes a name unless it is plain text. A label must be UTF-8, which a

@@ -37,6 +37,7 @@ type vectors struct {
 	Roles      []frameVector   `json:"roles"`
 	Pieces     []frameVector   `json:"pieces"`
 	Choice     []frameVector   `json:"choice"`
+	Keeping    []frameVector   `json:"keeping"`
 	Violation  []invalidVector `json:"violations"`
 }
 
@@ -139,7 +140,7 @@ func encodeStream(t *testing.T, messages []wire.Message) (stream []frameVector) 
 }
 
 // makeVectors returns what the file should hold, and the messages of its streams.
-func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces, choice []wire.Message) {
+func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces, choice, keeping []wire.Message) {
 	t.Helper()
 	seed := bytes.Repeat([]byte{7}, 32)
 	edKey, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
@@ -157,7 +158,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces, 
 			"accounting is another stream, between peers with that feature; its lack is of the first batch with its first payload as a stub. " +
 			"roles is a third, between peers with that feature. " +
 			"pieces is a fourth, with standing too; its message is 65537 bytes of 0x2a, signed with the first batch's key. " +
-			"choice is a fifth, with roles too. " +
+			"choice is a fifth, with roles too, and keeping a sixth. " +
 			"Each of violations must make a member of its topic reset a stream on which it is the first frame after the hellos.",
 		Batches: []batchVector{three, direct, secp},
 	}
@@ -199,6 +200,12 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces, 
 		wire.Probe{Nonce: 0x0102030405060709}, wire.Probe{Nonce: 3, Echo: 5}, wire.Probe{Echo: 7},
 		wire.Request{Link: 77, Kind: wire.Near, Role: wire.Member}, wire.Request{Link: 78, Kind: wire.Visit, Role: wire.Member},
 	}
+	keeping = []wire.Message{
+		wire.Hello{Instance: 1, Counter: 1, MaxMessageSize: 1 << 20, Timeout: 10 * time.Second, Features: wire.Keeping},
+		wire.Keeper{}, wire.Fetch{ID: 1, Age: time.Hour, Bytes: 1 << 20}, wire.Fetch{ID: 2, Source: b.Source, After: 1, Through: 3, Bytes: 1 << 20},
+		wire.Page{ID: 1, Count: 1, Next: 9, Complete: 2 * time.Hour}, wire.Stored{ID: 1, Batch: b, Age: time.Minute}, wire.Page{ID: 2, Busy: true},
+	}
+	v.Keeping = encodeStream(t, keeping)
 	v.Pieces, v.Choice = encodeStream(t, pieces), encodeStream(t, choice)
 	v.Stream, v.Accounting, v.Roles = encodeStream(t, messages), encodeStream(t, accounting), encodeStream(t, roles)
 
@@ -217,7 +224,7 @@ func makeVectors(t *testing.T) (v vectors, messages, accounting, roles, pieces, 
 		b.Body[0] += 2
 	})
 	v.Violation = append(v.Violation, invalidVector{"an empty slot is recalled", v.Stream[2].Bytes}, invalidVector{"not protobuf", "02ffff"})
-	return v, messages, accounting, roles, pieces, choice
+	return v, messages, accounting, roles, pieces, choice, keeping
 }
 
 func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
@@ -235,7 +242,7 @@ func expectStream(t *testing.T, stream []frameVector, messages []wire.Message) {
 }
 
 func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
-	made, messages, accounting, roles, pieces, choice := makeVectors(t)
+	made, messages, accounting, roles, pieces, choice, keeping := makeVectors(t)
 	encoded, err := json.MarshalIndent(made, "", "  ")
 	check(t, err)
 	if encoded = append(encoded, '\n'); *add {
@@ -252,6 +259,7 @@ func TestWireFormatMatchesThePublishedVectors(t *testing.T) {
 	expectStream(t, made.Roles, roles)
 	expectStream(t, made.Pieces, pieces)
 	expectStream(t, made.Choice, choice)
+	expectStream(t, made.Keeping, keeping)
 	for _, v := range made.Violation {
 		topic, m, err := new(wire.Decoder).Decode(withoutPrefix(unhex(t, v.Bytes)))
 		if err == nil && m.(wire.Data).Batch.Verify(topic) == nil {

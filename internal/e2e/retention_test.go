@@ -13,6 +13,7 @@ import (
 	dssync "github.com/ipfs/go-datastore/sync"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
@@ -268,5 +269,39 @@ func TestStoreNeedsItsOptionsAndOutlivesARejoin(t *testing.T) {
 		must(t, keeper.topic.Leave(soon(t)))
 		time.Sleep(time.Hour)
 		join(t, keeper.Node, week, gossip.WithReplay(2*time.Hour)).expectCaughtUpWith(t, p)
+	})
+}
+
+func TestPrivateTopicsStoreIsServedOnlyToHolders(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		net, secret := newNetwork(t, tr), gossip.WithSecret(noise(32))
+		disk := newDisk()
+		keeper := disk.keep(t, net, secret)
+		p := visit(t, net, keeper, 3, 100, secret)
+		time.Sleep(time.Hour)
+		join(t, net.AddNode(), via(keeper.Node), secret, gossip.WithReplay(2*time.Hour)).expectCaughtUpWith(t, p)
+
+		// The same store, and the same name without the secret.
+		keeper.stop(t)
+		keeper = disk.keep(t, net)
+		reader := join(t, net.AddNode(), via(keeper.Node), gossip.WithReplay(2*time.Hour))
+		next[*gossip.CaughtUp](t, reader)
+		must(t, expectEqual("messages", reader.tally.messages[p.ID()], 0))
+
+		must(t, keeper.topic.Leave(soon(t)))
+		join(t, keeper.Node, secret, gossip.WithRetention(24*time.Hour, 1<<30))
+		stranger := newScriptedPeer(t, net)
+		s, hello := stranger.Open(keeper.Info()), stranger.Hello()
+		hello.Features = wire.Supported
+		s.Send("", hello)
+		s.Send(topicName, wire.Fetch{ID: 1, Age: 2 * time.Hour, Bytes: 1 << 20})
+		_ = s.Drain(func(_ string, m wire.Message) {
+			switch m.(type) {
+			case wire.Goodbye:
+				_ = s.Raw.Reset()
+			case wire.Page, wire.Stored, wire.Keeper:
+				t.Errorf("a stranger is sent %T", m)
+			}
+		})
 	})
 }

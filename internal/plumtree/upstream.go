@@ -152,7 +152,7 @@ func (u *upstream) onData(l *link, m wire.Data) {
 	born := u.now - m.Age
 	u.noteStart(s, m.Start, &b.Header, born, false)
 	limit := u.cfg.MaxMessageSize
-	firstSight := m.Scouted && !(b.Lacks(limit) && u.doubts(l)) && s.sight(&b.Header)
+	firstSight := m.Scouted && (!b.Lacks(limit) || !u.doubts(l)) && s.sight(&b.Header)
 
 	if m.Skipped && !e.needsResend() { // This holds even if we have no room for b.
 		e.low = max(e.low, b.First)

@@ -15,13 +15,12 @@ const (
 	Standing
 	// Choice is Probe, the kinds Near and Visit, and each Trade.
 	Choice
+	// Keeping is Keeper, Fetch, Page and Stored.
+	Keeping
 )
 
-// Keeping is Keeper, Fetch, Page and Stored.
-const Keeping Features = 32
-
 // Supported is what this module speaks.
-const Supported = Keeping | Accounting | Roles | Pieces | Standing | Choice
+const Supported = Accounting | Roles | Pieces | Standing | Choice | Keeping
 
 // Restrict returns a message as a peer with these features may get it, or nil if it
 // may not. The zero value of each added field means what its absence always has,

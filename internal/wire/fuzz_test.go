@@ -60,6 +60,10 @@ func FuzzReadStripped(f *testing.F) {
 			d.Batch = d.Batch.Merge(want.(wire.Data).Batch)
 			got = d
 		}
+		if s, ok := got.(wire.Stored); ok && err == nil {
+			s.Batch = s.Batch.Merge(want.(wire.Stored).Batch)
+			got = s
+		}
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v and %v, want %+v", got, err, want)
 		}

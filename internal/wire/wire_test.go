@@ -97,6 +97,8 @@ func everyMessage(t testing.TB, i identity) []wire.Message {
 		wire.Have{Source: b.Source, Low: 1, Watermark: 2, Age: 3, Stuck: true}, wire.Have{Source: b.Source},
 		wire.Confirm{Source: b.Source, Watermark: 9, Unread: 2, Refused: []wire.Span{{First: 1, Last: 1}, {First: 3, Last: 8}}, Direct: true},
 		wire.Confirm{Source: b.Source, Kept: true}, wire.Confirm{Source: b.Source},
+		wire.Keeper{Contact: c, Age: 1}, wire.Keeper{}, wire.Fetch{ID: 1, Source: b.Source, After: 2, Through: 3, Age: 4, Bytes: 5}, wire.Fetch{},
+		wire.Page{ID: 1, Count: 2, Next: 3, Complete: 4, Busy: true}, wire.Page{}, wire.Stored{ID: 1, Batch: b, Age: 2},
 		wire.Answer{Validates: true}, wire.Outline{Batch: large, Age: 1, Start: start}, wire.Data{Batch: large, Repair: true},
 		wire.Holding{Source: b.Source, Seq: 1, First: 2, Count: 3}, wire.Holding{Source: b.Source}, pull, wire.Pull{Source: b.Source},
 		wire.Piece{Pull: pull, Bytes: []byte("piece"), Digest: sha256.Sum256([]byte("piece"))}, wire.Piece{Pull: pull, Digest: sha256.Sum256(nil)},
