@@ -197,9 +197,20 @@ func TestKillsLoseAndRepeatNothing(t *testing.T) {
 		}
 	})
 
-	// Each round kills all four, in a random order and at random moments.
-	for killed := 0; killed < *kills; {
+	// Most rounds kill all four, in a random order and at random moments.
+	members := []*victim{archive, sub, exact}
+	for killed, round := 0, 0; killed < *kills; round++ {
 		pubs.awaitConfirmation(t)
+		if round%3 == 0 { // All at once, or a reader would give the archive what it had confirmed too early.
+			for _, v := range members {
+				v.kill()
+			}
+			for _, v := range members {
+				v.start()
+			}
+			killed += len(members)
+			continue
+		}
 		for _, i := range rand.Perm(4)[:min(4, *kills-killed)] {
 			time.Sleep(rand.N(500 * time.Millisecond))
 			if v := []*victim{archive, sub, exact, nil}[i]; v != nil {
@@ -216,7 +227,7 @@ func TestKillsLoseAndRepeatNothing(t *testing.T) {
 	publishing.Wait()
 
 	// With nobody else left to hold a message, the store must have all that was confirmed.
-	for _, v := range []*victim{archive, sub, exact} {
+	for _, v := range members {
 		v.kill()
 	}
 	archive.start()
@@ -228,7 +239,7 @@ func TestKillsLoseAndRepeatNothing(t *testing.T) {
 	if err := stored.hasAll(pubs.confirmed); err != nil {
 		t.Errorf("the store: %v", err)
 	}
-	t.Logf("%d kills; %d runs of pub, of which %d gave up; %d messages confirmed, %d stored", *kills, pubs.runs, len(pubs.failures), len(pubs.confirmed), len(stored.times))
+	t.Logf("at least %d kills; %d runs of pub, of which %d gave up; %d messages confirmed, %d stored", *kills, pubs.runs, len(pubs.failures), len(pubs.confirmed), len(stored.times))
 
 	for v, read := range readers {
 		v.start()
