@@ -26,12 +26,16 @@ type account struct {
 	// healthy says that nothing happens which could leave a reader uncertain.
 	healthy   bool
 	slowLinks bool
+	keeper    *disk // that has had everything and can always be reached, or nil
 }
 
 // fate is what the account knows of a message.
 type fate struct {
 	holders []*node // the first few others that the payload has arrived at
 	doomed  bool    // one of them, or the publisher, went without a chance to hand it on
+
+	syncedAt map[*disk]instant // even as a stub
+	disks    int               // of others, that have had the payload
 }
 
 // maxHolders keeps a large run cheap. A message that has got so far no longer depends on any one node.
@@ -62,6 +66,9 @@ func (a *account) settled(publisher *node, messages []*message, outcome topic.Ou
 	if m.outcome = outcome; outcome == topic.Confirmed && len(m.holders) < publisher.confirmations {
 		a.w.violated("%s has a confirmation for a message that only %v got", publisher, m.holders)
 	}
+	if outcome == topic.Confirmed && publisher.durable && m.disks < publisher.confirmations {
+		a.w.violated("%s has a durable confirmation for message %d, which is on %d disks", publisher, len(messages), m.disks)
+	}
 	// A hostile member confirms what it will never hand on.
 	m.doomed = m.doomed || slices.ContainsFunc(m.holders, func(n *node) bool { return !n.honest() })
 }
@@ -89,12 +96,22 @@ func (a *account) left(n *node) {
 // debt describes a promise that is not kept yet, or returns "". The faults must have ended.
 func (a *account) debt() string {
 	members := a.w.subscribers()
+	for _, n := range members {
+		if slices.ContainsFunc(n.readers, func(r *reader) bool { return r.behind && !r.queue.Finished() && !r.dropped }) {
+			return fmt.Sprintf("a reader of %s is not told that it has caught up", n)
+		}
+	}
 	for _, publisher := range a.w.publishers {
 		known := a.known(publisher, members)
 		for _, n := range members {
+			if n.disk != nil {
+				if debt := a.storeDebt(n, publisher, known); debt != "" {
+					return debt
+				}
+			}
 			for _, r := range n.readers {
 				if seq := r.untold(publisher, known); seq > 0 && !r.queue.Finished() && !r.dropped {
-					return fmt.Sprintf("%s, reading since %v, is told nothing of message %d of %s/%d: %+v", n, r.joined, seq, publisher, publisher.source().Epoch, *r.cursor(publisher))
+					return fmt.Sprintf("%s, reading since %v, is told nothing of message %d of %s/%d: %+v", n, r.joined, seq, publisher, publisher.source().Epoch, *r.track(publisher))
 				}
 			}
 		}
@@ -109,7 +126,7 @@ func (a *account) known(publisher *node, members []*node) (count int) {
 		return len(messages)
 	}
 	for _, n := range members {
-		c := n.readers[0].cursor(publisher)
+		c := n.readers[0].track(publisher)
 		count = max(count, int(c.next)-1, int(c.lost))
 	}
 	for i, m := range messages {
@@ -122,7 +139,7 @@ func (a *account) known(publisher *node, members []*node) (count int) {
 
 // untold returns the seq of a message that the reader is owed word of, among the first count, or 0.
 func (r *reader) untold(publisher *node, count int) int {
-	messages, c := publisher.outbox.messages[:count], r.cursor(publisher)
+	messages, c := publisher.outbox.messages[:count], r.track(publisher)
 	first := 1 + slices.IndexFunc(messages, func(m *message) bool { return m.born > r.joined })
 	next := int(c.next)
 	switch {

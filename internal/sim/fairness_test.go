@@ -53,7 +53,7 @@ func TestFloodCostsOnlyItsOwnMessagesInHistoriesAndSubscriptions(t *testing.T) {
 	if expired := absent.topic.Stats().Expired; expired == 0 || expired > 200 {
 		t.Errorf("%d of the flood's 200 messages had left the histories", expired)
 	}
-	if s, c := idle.topic.Stats(), stopped.cursor(flooder); s.Lagged == 0 || s.Lagged+s.Expired != uint64(c.lost) {
+	if s, c := idle.topic.Stats(), stopped.track(flooder); s.Lagged == 0 || s.Lagged+s.Expired != uint64(c.lost) {
 		t.Errorf("the stopped reader lagged by %d messages, and lost %d of the flooder's", s.Lagged, c.lost)
 	}
 }

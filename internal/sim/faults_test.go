@@ -31,6 +31,8 @@ type faults struct {
 	largeMessages                              bool
 	slowReaders, replays, slowLinks            bool
 	validators, slowValidators, admission      bool
+
+	keeping
 }
 
 // An ordeal is a small swarm under random faults.
@@ -39,12 +41,16 @@ type ordeal struct {
 	faults
 	founder *node // every node's bootstrap peer, which always comes back
 	log     func(format string, args ...any)
+
+	disks       map[int]*disk // by address
+	checkpoints []*checkpoint
+	nextFrom    *checkpoint // for the next node to resume from
 }
 
 func newOrdeal(t *testing.T, seed uint64) *ordeal {
 	cfg := Defaults()
 	cfg.Seed, cfg.History = seed, time.Hour
-	o := &ordeal{world: newWorld(t.Context(), cfg), log: func(string, ...any) {}}
+	o := &ordeal{world: newWorld(t.Context(), cfg), log: func(string, ...any) {}, disks: map[int]*disk{}}
 	for _, allowed := range []*bool{&o.crashes, &o.leaves, &o.arrivals, &o.splits, &o.resets} {
 		*allowed = o.oneIn(2)
 	}
@@ -119,23 +125,34 @@ func (o *ordeal) equip(n *node, cfg *topic.Config) {
 	if o.admission && n.address > 0 && o.oneIn(3) {
 		n.excludes = []peer.ID{o.nameOf(1 + o.rand.IntN(o.cfg.Nodes))}
 	}
+	if o.resumes {
+		o.equipToKeep(n, cfg)
+	}
 	o.log("%s/%d starts with %+v, %+v", n, cfg.Self.Epoch, n.traits, *cfg)
 }
 
 func (o *ordeal) play() {
 	o.log("%+v %+v", o.faults, o.cfg)
-	o.founder = o.start(0)
+	if o.founder = o.start(0); o.wellKept {
+		o.run(time.Hour + time.Minute) // It is older than any replay.
+	}
 	for i := 1; i < o.cfg.Nodes; i++ {
 		o.start(i, o.founder)
 	}
 	for range 80 {
 		o.run(o.upTo(oneOf(o, 20*time.Millisecond, 300*time.Millisecond, 2*time.Second)))
 		n := o.anyOf(o.members())
+		if o.resumes && o.oneIn(3) && o.upsetKeeping(n) {
+			continue
+		}
 		if !oneOf(o, o.upsetMembers, o.upsetNetwork, o.upsetApplication)(n) {
 			o.anyOf(o.members()[:min(4, len(o.members()))]).publish(o.payloads()...)
 		}
 	}
 	o.heal()
+	for _, d := range o.disks {
+		d.failing = false
+	}
 	o.run(max(0, o.account.cutOffUntil-o.now-keepAlive))
 	o.log("faults end")
 	for _, n := range o.members() {
@@ -257,7 +274,8 @@ func (o *ordeal) addReader(n *node) {
 				if h == nil || h.Closed() {
 					return
 				}
-				if r := n.subscribe(h, joined); o.slowReaders && o.oneIn(2) {
+				r := n.subscribe(h, joined)
+				if r.behind = replay > 0; o.slowReaders && o.oneIn(2) {
 					r.pause(o.upTo(time.Minute))
 				} else if o.slowReaders {
 					r.delay = o.upTo(500 * time.Millisecond)
@@ -293,13 +311,13 @@ func (o *ordeal) owing() string {
 		return fmt.Sprintf("the overlay is in parts: %v", parts)
 	}
 	for _, publisher := range o.publishers {
-		if publisher.state == running && publisher.topic.WhyFewer(publisher.confirmations) == nil && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
+		if publisher.state == running && o.canConfirm(publisher) && publisher.topic.Unsettled()+uint64(len(publisher.outbox.waiting)) > 0 {
 			return fmt.Sprintf("%s has %d unsettled messages, and %d that wait", publisher, publisher.topic.Unsettled(), len(publisher.outbox.waiting))
 		}
 		for _, n := range o.subscribers() {
 			for i, m := range publisher.outbox.messages {
 				if why := o.deliveryOwed(publisher, m, n); why != "" {
-					return fmt.Sprintf("%s lacks message %d of %s, %s: %+v", n, i+1, publisher, why, *n.readers[0].cursor(publisher))
+					return fmt.Sprintf("%s lacks message %d of %s, %s: %+v", n, i+1, publisher, why, *n.readers[0].track(publisher))
 				}
 			}
 		}
@@ -313,7 +331,7 @@ func (o *ordeal) owing() string {
 // deliveryOwed says why a gap is not good enough for n, if it lacks a message, or returns "".
 func (o *ordeal) deliveryOwed(publisher *node, m *message, n *node) string {
 	// A newcomer has nothing from before its time to hand on, and nobody has what has expired.
-	everyoneHolds := !o.arrivals && !o.oneShots && !o.shortHistory && !o.smallHistory && !o.memoryPressure && !o.longOutages
+	everyoneHolds := !o.resumes && !o.arrivals && !o.oneShots && !o.shortHistory && !o.smallHistory && !o.memoryPressure && !o.longOutages
 	switch {
 	case m.born < n.joined || m.reached(n) || !everyoneHolds || o.validators && m.payload[0] != 0:
 	case publisher.state == running:
@@ -330,6 +348,14 @@ func describe(m wire.Message) string {
 		b := m.Batch
 		m.Batch = nil
 		return fmt.Sprintf("Data %s/%d %d-%d direct:%v stubs:%d %+v", string(b.Publisher), b.Epoch, b.First, b.Last(), b.Direct, b.Stubs, m)
+	case wire.Stored:
+		return fmt.Sprintf("Stored %d %s", m.ID, describe(wire.Data{Batch: m.Batch, Age: m.Age}))
+	case wire.Keeper:
+		return fmt.Sprintf("Keeper %s %v", string(m.Contact.ID), m.Age)
+	case wire.Fetch:
+		return fmt.Sprintf("Fetch %d %s/%d after %d through %d age %v", m.ID, string(m.Source.Publisher), m.Source.Epoch, m.After, m.Through, m.Age)
+	case wire.Page:
+		return fmt.Sprintf("Page%+v", m)
 	case wire.Outline:
 		return "Outline " + describe(wire.Data(m))
 	case wire.Piece:
@@ -349,8 +375,10 @@ func describe(m wire.Message) string {
 	return strings.NewReplacer("wire.", "", "Source:batch.Source", "").Replace(fmt.Sprintf("%#v", m))
 }
 
-func TestPromisesHoldUnderRandomFaults(t *testing.T) {
-	first, last := uint64(1), *seeds
+func TestPromisesHoldUnderRandomFaults(t *testing.T) { playSeeds(t, *seeds, newOrdeal) }
+
+func playSeeds(t *testing.T, count uint64, newOrdeal func(*testing.T, uint64) *ordeal) {
+	first, last := uint64(1), count
 	if *only > 0 {
 		first, last = *only, *only
 	}
@@ -361,6 +389,9 @@ func TestPromisesHoldUnderRandomFaults(t *testing.T) {
 				t.Logf("%.3f %s", o.now.Seconds(), fmt.Sprintf(format, args...))
 			}
 			o.trace = func(from *node, to peer.ID, m wire.Message) { o.log("%s>%s %s", from, string(to), describe(m)) }
+			o.told = func(r *reader, e topic.Event) {
+				o.log("%s#%d reads kind %d: %s/%d %d+%d", r.node, slices.Index(r.node.readers, r), e.Kind, string(e.Source.Publisher), e.Source.Epoch, e.First, e.Count)
+			}
 		}
 		if o.play(); o.err != nil {
 			t.Errorf("%v (replay with -seed %d)", o.err, seed)

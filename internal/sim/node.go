@@ -43,6 +43,9 @@ type traits struct {
 	connected     bool          // its host has connections to other members
 	lacks         wire.Features // of the protocol's extensions
 	confirmations int
+	durable       bool
+	disk          *disk          // nil unless it is a keeper
+	resumes       *checkpoint    // for its first reader, or nil
 	hidden        bool           // nobody can dial it
 	dialable      topic.Dialable // as far as its host knows
 	writer        bool           // it only publishes
@@ -105,6 +108,9 @@ func (w *world) start(address int, contacts ...*node) *node {
 		w.vary(n, &cfg)
 	}
 	cfg.Validate, cfg.PublishOnly, n.confirmations, n.Address = n.judging > 0, n.writer, cfg.Confirmations, n.ip
+	if n.durable = cfg.Durable; n.resumes != nil {
+		cfg.Resume = w.decode(n.resumes.cursor)
+	}
 	n.filter = topic.Filter{
 		Self: n.ID, MaxMessageSize: cfg.MaxMessageSize,
 		Blocked:   func(p peer.ID) bool { return slices.Contains(n.blocks, p) },
@@ -114,7 +120,11 @@ func (w *world) start(address int, contacts ...*node) *node {
 	w.nodes, w.current[n.ID] = append(w.nodes, n), n
 	n.step(func() {
 		n.handle = n.topic.Open(topic.Start{Replay: cfg.Replay, Position: cfg.Resume})
-		n.subscribe(n.handle, w.now)
+		if r := n.subscribe(n.handle, w.now); n.resumes != nil {
+			r.resume(n.resumes)
+		} else {
+			r.behind = cfg.Replay > 0
+		}
 		for _, c := range contacts {
 			if n.filter.AdmitsBootstrap(c.ID) {
 				n.topic.Bootstrap(wire.Contact{ID: c.ID})
@@ -290,6 +300,9 @@ func (n *node) Send(to wire.Contact, m wire.Message) {
 		if d, ok := m.(wire.Data); ok && !d.Batch.IsOutline() {
 			d.Batch = d.Batch.Plain().With(nil) // A whole batch has no manifest or notes on the wire.
 			m = d
+		} else if s, ok := m.(wire.Stored); ok {
+			s.Batch = s.Batch.Plain().With(nil)
+			m = s
 		}
 		n.w.trace(n, to.ID, m)
 		e.send(m)

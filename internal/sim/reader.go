@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
@@ -14,26 +15,35 @@ type reader struct {
 	node   *node
 	handle *topic.Handle
 	queue  *topic.Feed
-	joined instant // it is owed what was published since
+	record
+	saved   *checkpoint // its latest, or nil
+	opened  instant
+	resumed bool
+	behind  bool // it is owed a CaughtUp
 
 	delay   time.Duration // it takes for each event
 	busy    bool          // with one, or for good
 	dropped bool          // the application has lost its last reference
 
-	cursors     []cursor // by the publisher's outbox index
-	directs     map[*node]uint64
+	directs map[*node]uint64
+}
+
+// A record is what a reader has been told, also before it resumed.
+type record struct {
+	joined      instant // it is owed what was published since
+	tracks      []track // by the publisher's outbox index
 	uncertainAt instant // its last gap without a publisher
 }
 
-// A cursor is how far a reader has been told of one publisher's messages.
-type cursor struct {
+// A track is how far a reader has been told of one publisher's messages.
+type track struct {
 	first, next uint32 // zero before the first delivery
 	lost        uint32 // the gaps before the first delivery
 	doubt       uint32 // the count of a GapUncertain, which comes before even those
 }
 
 func (n *node) subscribe(h *topic.Handle, joined instant) *reader {
-	r := &reader{node: n, handle: h, joined: joined}
+	r := &reader{node: n, handle: h, record: record{joined: joined}, opened: n.w.now}
 	r.queue = h.Subscribe(r)
 	n.readers = append(n.readers, r)
 	return r
@@ -45,7 +55,13 @@ func (r *reader) Gone() bool { return r.dropped }
 // poll reads within a step, and reports whether it took anything.
 func (r *reader) poll() (took bool) {
 	for ; !r.busy && r.queue.Ready(); took = true {
-		if r.hear(r.queue.Take()); r.delay > 0 {
+		e := r.queue.Take()
+		if e.Kind == 0 {
+			continue
+		}
+		r.node.w.told(r, e)
+		r.hear(e)
+		if r.maySave(cursor.Mark{}); r.delay > 0 {
 			r.pause(r.delay)
 		}
 	}
@@ -66,20 +82,24 @@ func (r *reader) hear(e topic.Event) {
 	case e.Kind == topic.Messages:
 		publisher := r.node.w.publisherOf(e.Batch.Source)
 		r.place(publisher, e.Batch.First)
-		topic.Unpack(e.Batch.With(nil), func(seq uint64, _ []byte) { r.hearMessage(publisher, seq, e) }, r.hearGap)
+		topic.Unpack(e.Batch.With(nil), func(seq uint64, _ []byte) {
+			r.hearMessage(publisher, seq, e)
+			r.maySave(cursor.Mark{Source: e.Source, Seq: seq})
+		}, r.hearGap)
 	case e.Kind.IsGap():
 		r.hearGap(e)
-	case e.Kind == 0, e.Kind == topic.CaughtUp:
+	case e.Kind == topic.CaughtUp:
+		r.hearCaughtUp()
 	case r.isFirst():
 		r.hearNeighbor(e)
 	}
 }
 
-func (r *reader) cursor(publisher *node) *cursor { return at(&r.cursors, publisher.outbox.index) }
+func (r *reader) track(publisher *node) *track { return at(&r.tracks, publisher.outbox.index) }
 
 // place checks that seq is the publisher's next, and fixes where the reader began.
 func (r *reader) place(publisher *node, seq uint64) {
-	c := r.cursor(publisher)
+	c := r.track(publisher)
 	if c.next == 0 && uint64(c.lost) < seq {
 		c.first, c.next = uint32(seq)-c.lost, uint32(seq)
 	} else if uint64(c.next) != seq {
@@ -92,7 +112,7 @@ func (r *reader) hearMessage(publisher *node, seq uint64, e topic.Event) {
 	if w.err != nil {
 		return
 	}
-	if r.cursor(publisher).next++; n.writer && n != publisher {
+	if r.track(publisher).next++; n.writer && n != publisher {
 		w.violated("%s only publishes, and gets message %d of %s", n, seq, publisher)
 	}
 	m := publisher.outbox.messages[seq-1]
@@ -111,6 +131,9 @@ func (r *reader) hearMessage(publisher *node, seq uint64, e topic.Event) {
 
 func (r *reader) hearGap(e topic.Event) {
 	w := r.node.w
+	if w.account.keeper != nil && r.resumed && e.Kind != topic.GapRejected && !r.node.topic.Leaving() && !r.queue.Finished() && (e.Source.Epoch != 0 || e.Kind == topic.GapUncertain) {
+		w.violated("%s has resumed beside a keeper that has everything, and gets a gap of kind %d: %d of %q", r.node, e.Kind, e.Count, string(e.Source.Publisher))
+	}
 	if e.Kind == topic.GapUncertain {
 		r.hearUncertain(e)
 		return
@@ -119,10 +142,13 @@ func (r *reader) hearGap(e topic.Event) {
 		return
 	}
 	publisher := w.publisherOf(e.Source)
-	c := r.cursor(publisher)
+	c := r.track(publisher)
 	if c.next == 0 {
 		c.lost += uint32(e.Count)
 	} else {
+		if e.First > 0 {
+			r.place(publisher, e.First)
+		}
 		c.next += uint32(e.Count)
 	}
 	if e.Count == 0 || int(max(c.lost+1, c.next)) > len(publisher.outbox.messages)+1 {
@@ -149,11 +175,11 @@ func (r *reader) hearUncertain(e topic.Event) {
 		return
 	}
 	publisher := w.publisherOf(e.Source)
-	c := r.cursor(publisher)
-	if c.next > 0 || c.doubt > 0 || e.Count == 0 || int(e.Count) > len(publisher.outbox.messages) {
+	c := r.track(publisher)
+	if c.next > 0 || c.doubt > 0 && !r.resumed || e.Count == 0 || int(e.Count) > len(publisher.outbox.messages) {
 		w.violated("%s is told of an uncertain gap of %d in the messages of %s, at %+v", r.node, e.Count, publisher, *c)
 	}
-	c.doubt = uint32(e.Count)
+	c.doubt = max(c.doubt, uint32(e.Count))
 }
 
 func (r *reader) hearDirect(e topic.Event) {

@@ -36,6 +36,9 @@ type world struct {
 	workshop workshop
 	// trace sees every message that a node sends.
 	trace func(from *node, to peer.ID, m wire.Message)
+	// told sees every event that a reader takes.
+	told       func(*reader, topic.Event)
+	savesOneIn int // a reader takes a checkpoint after one in so many events; 0 for never
 }
 
 // traffic is a running total over all nodes.
@@ -48,7 +51,7 @@ type traffic struct {
 func newWorld(ctx context.Context, cfg Config) *world {
 	w := &world{
 		ctx: ctx, cfg: cfg, rand: rand.New(rand.NewPCG(cfg.Seed, 0)), now: 1,
-		current: map[peer.ID]*node{}, trace: func(*node, peer.ID, wire.Message) {},
+		current: map[peer.ID]*node{}, trace: func(*node, peer.ID, wire.Message) {}, told: func(*reader, topic.Event) {},
 	}
 	w.account.w = w
 	return w
