@@ -46,7 +46,11 @@ type (
 func (p *Position) Encode(topic Tag, unread Mark) []byte {
 	out := append(append(make([]byte, 0, 41+63*p.Len()), magic...), version)
 	out = append(out, topic[:]...)
-	for _, t := range [...]time.Time{p.Since, p.Heard, p.cutAt} {
+	heard := p.Heard
+	if el := p.marks[unread.Source]; el != nil && el.Value.(*Mark).Born.Before(heard) {
+		heard = later(p.Since, el.Value.(*Mark).Born) // A slow reader's batch may be far older than its node's last news.
+	}
+	for _, t := range [...]time.Time{p.Since, heard, p.cutAt} {
 		out = appendTime(out, t)
 	}
 	for m := range p.Marks() {

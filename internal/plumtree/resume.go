@@ -46,6 +46,35 @@ func (t *Tree) Heard() (at time.Duration, doubts bool) {
 	return at, doubts
 }
 
+// AccountsFrom returns since when [Tree.Missing] knows of every message.
+func (t *Tree) AccountsFrom() time.Duration {
+	return max(0, t.up.notices.toldAt, t.sources.forgotThrough)
+}
+
+// Missing comes before a Replay for a reader that has had each source as far as reached says, or else
+// what was published before from. It counts what lies between that and the first batch of the Replay.
+func (t *Tree) Missing(since, from time.Duration, reached func(batch.Source) (uint64, bool), lost func(Loss), uncertain func(batch.Source, uint64)) {
+	for _, s := range t.sources.activeSince(since) {
+		if s.phase != started {
+			continue
+		}
+		held, born := s.told()+1, s.deliveredAt
+		if entries := s.log.BornSince(since); len(entries) > 0 {
+			held, born = entries[0].Batch.First, entries[0].Born
+		}
+		seq, listed := reached(s.id)
+		if !listed {
+			share := s.log.ShareSince(from)
+			if seq = min(share.Sure, held) - 1; share.Maybe <= seq {
+				uncertain(s.id, seq+1-share.Maybe)
+			}
+		}
+		if seq+1 < held {
+			lost(Loss{s.id, seq + 1, held - seq - 1, born})
+		}
+	}
+}
+
 // Reassure ends the search for what we may have missed before we joined, since a store has supplied that.
 func (t *Tree) Reassure() { t.up.notices.toldAt = max(t.up.notices.toldAt, 0) }
 

@@ -106,6 +106,7 @@ func (u *upstream) forget(s *source) {
 	// Others date a message a little later than we do, hence the margin. For a source that goes
 	// early, the horizon must not pass messages of others that are still on their way.
 	u.report.moveHorizon(min(s.activeAt+time.Minute, u.now-watermarkLife/2))
+	u.sources.forgotThrough = max(u.sources.forgotThrough, s.activeAt+holeGrace)
 	u.sources.remove(s)
 }
 

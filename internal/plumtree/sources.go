@@ -34,7 +34,8 @@ type sources struct {
 	since      instant // our join, less any replay
 	// horizon is the time since which we ask the neighbours for messages. It starts at
 	// since, and moves past each source that we forget, so that they do not announce it again.
-	horizon instant
+	horizon       instant
+	forgotThrough instant // when the latest that we have forgotten was last active
 }
 
 // tracking is the table's part of a source.

@@ -26,6 +26,7 @@ type account struct {
 	// healthy says that nothing happens which could leave a reader uncertain.
 	healthy   bool
 	slowLinks bool
+	merging   bool  // keepers may turn any uncertain gap into one without a publisher
 	keeper    *disk // that has had everything and can always be reached, or nil
 }
 
@@ -147,7 +148,7 @@ func (r *reader) untold(publisher *node, count int) int {
 		return 0
 	case next == 0:
 		next = first + int(c.lost+c.doubt)
-	case int(c.first)-int(c.doubt) > first:
+	case int(c.first)-int(c.doubt) > first && (!r.node.w.account.merging || publisher.outbox.messages[c.first-2].born > r.uncertainAt):
 		return first
 	}
 	// A gap without a publisher stands only for what came after the reader's last word of one.

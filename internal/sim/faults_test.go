@@ -263,7 +263,7 @@ func (o *ordeal) upsetApplication(n *node) bool {
 // addReader joins the topic again, and subscribes then or later.
 func (o *ordeal) addReader(n *node) {
 	var replay time.Duration
-	if o.replays {
+	if o.replays && (!n.writer || !o.resumes) {
 		replay = oneOf(o, time.Second, time.Hour)
 	}
 	n.step(func() {

@@ -28,7 +28,7 @@ func newKeepingOrdeal(t *testing.T, seed uint64) *ordeal {
 	o.slowDisks, o.failingDisks, o.smallDisks, o.mixed = o.oneIn(3), o.oneIn(3), o.oneIn(3), o.oneIn(4)
 	// A cursor's times are the wall clock's, and older links do not carry what the account rests on.
 	o.clockSteps, o.olderPeers, o.account.healthy = false, false, false
-	if o.wellKept {
+	if o.account.merging = true; o.wellKept {
 		o.keepers, o.failingDisks, o.smallDisks, o.mixed = true, false, false, false
 		o.crashes, o.splits, o.resets, o.sleeps, o.smallHistory, o.memoryPressure = false, false, false, false, false, false
 	}
@@ -62,7 +62,9 @@ func (o *ordeal) equipToKeep(n *node, cfg *topic.Config) {
 		o.account.keeper = d
 	}
 	cfg.Durable = o.durables && n.lacks&wire.Keeping == 0 && o.oneIn(2)
-	if !n.writer {
+	if n.writer {
+		cfg.Replay = 0
+	} else {
 		n.resumes, o.nextFrom = o.nextFrom, nil
 	}
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
@@ -42,12 +43,18 @@ func (r *reader) resume(from *checkpoint) {
 	r.tracks = slices.Clone(from.tracks)
 }
 
+// isWellKept reports whether the reader has resumed, and a keeper has all that it is owed.
+func (r *reader) isWellKept() bool {
+	d := r.node.w.account.keeper
+	return r.resumed && d != nil && r.joined > d.since+time.Hour
+}
+
 func (r *reader) hearCaughtUp() {
 	w := r.node.w
 	if !r.behind {
 		w.violated("%s is told that it has caught up, and was not behind", r.node)
 	}
-	if r.behind = false; w.account.keeper == nil || !r.resumed {
+	if r.behind = false; !r.isWellKept() {
 		return
 	}
 	for _, publisher := range w.publishers {

@@ -154,7 +154,11 @@ func lopsided(oneSided [2]*node) string {
 // oneSided returns the links between honest nodes that only the first of them has. It checks the views' bounds too.
 func (w *world) oneSided() (links [][2]*node) {
 	for _, n := range w.members() {
-		if n.topic.Contacts() > w.cfg.Passive || n.topic.Degree()-n.topic.Clients() > w.cfg.Active || len(n.topic.Neighbors()) != len(n.neighbors) {
+		untold := n.topic.Degree() != len(n.neighbors)
+		if untold && w.savesOneIn > 0 { // Its reader may be waiting for a keeper.
+			links, untold = append(links, [2]*node{n, n}), false
+		}
+		if n.topic.Contacts() > w.cfg.Passive || n.topic.Degree()-n.topic.Clients() > w.cfg.Active || untold {
 			w.violated("%s has %d contacts and the neighbours %q, and was told of %q", n, n.topic.Contacts(), n.topic.Neighbors(), n.neighbors)
 		}
 		for _, p := range n.neighbors {

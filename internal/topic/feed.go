@@ -35,7 +35,7 @@ type Feed struct {
 	phase feedPhase
 
 	resumed      bool    // it has come with a position, and is owed everything since
-	accountsFrom instant // since when the live subscription is told of everything
+	accountsFrom instant // since when the live subscription is told of everything; -never if the Tree goes on from our position
 	// merges says that its events do not all come from the live subscription, and so may overlap.
 	merges bool
 	// wholeBatches is for our own store, which takes what it has had without harm.
@@ -50,7 +50,7 @@ type Feed struct {
 	scan, repair *fetch
 	readBack     readBack
 	coveredUntil instant // a scan has shown that nothing was missed before then; 0 if none has
-	doubted      bool    // a gap without a publisher waits for the scan's outcome
+	toldCut      bool    // during this scan, or since
 	caughtUpDue  bool
 	blind        bool    // it went ahead before we had a neighbour, and starts again with the first
 	pastEnd      instant // of the last scan
@@ -60,6 +60,7 @@ type Feed struct {
 type slot struct {
 	Event
 	unjudged bool
+	stale    bool // the reader had had it when it came, so it is not judged
 	scanned  bool
 	asked    []*keeper // in vain, for a gap or for those before a batch
 	cost     int
@@ -73,22 +74,27 @@ type Start struct {
 }
 
 func (t *Topic) newFeed(live *Subscription, start Start) *Feed {
-	f := &Feed{t: t, live: live, at: cursor.Start(t.wallAt(t.now - start.Replay)), merges: t.cfg.Resume != nil || t.cfg.Retention.Position != nil}
-	if f.accountsFrom = t.accountsFrom; len(t.handles) > 0 {
-		f.accountsFrom = t.now
-	}
+	f := &Feed{t: t, live: live, at: cursor.Start(t.wallAt(t.now - start.Replay)), merges: t.resumed != nil}
 	if start.Position != nil {
-		f.at, f.resumed = *start.Position, true
+		f.at, f.resumed, f.accountsFrom = *start.Position, true, t.tree.AccountsFrom()
+		if start.Position == t.resumed {
+			f.accountsFrom = -never
+		}
 	}
 	if f.resumed || start.Replay > 0 {
 		f.phase, f.merges, f.caughtUpDue = settling, true, true
 		t.past.wanted = true
 	}
 	if f.at.Cut() {
-		f.next.PushBack(&slot{Event: Event{Kind: GapUncertain}, scanned: true})
+		f.tellUncertain()
 	}
 	t.feeds = append(t.feeds, f)
 	return f
+}
+
+// tellUncertain queues a gap that no keeper is asked about.
+func (f *Feed) tellUncertain() {
+	f.next.PushBack(&slot{Event: Event{Kind: GapUncertain}, scanned: true})
 }
 
 // Ready reports whether Take may have an event. It needs no step.
@@ -166,7 +172,7 @@ func (f *Feed) keepsBack(s *slot) bool {
 		return true
 	case s.Kind != GapExpired && (s.Kind != GapLagged || !f.merges), f.merges && f.hasHad(s), f.Finished():
 		return false
-	case f.t.keepers.choose(f.t, s.asked, true) == nil:
+	case f.t.keepers.choose(f.t, f.t.keepers.andSlow(f.t, s.asked), true) == nil:
 		return false
 	}
 	f.merges = true
@@ -179,7 +185,9 @@ func (f *Feed) hasHad(s *slot) bool {
 	if reached, listed := f.at.Reached(s.Source); listed {
 		return s.last() <= reached
 	}
-	return !f.wholeBatches && s.born != 0 && f.t.wallAt(s.born).Before(f.at.Since)
+	// Since may pass the present when sources are left out, but what is live by then is no repeat.
+	overlaps := s.scanned || s.at != 0 && (f.phase != following || s.born <= f.pastEnd+time.Second)
+	return overlaps && !f.wholeBatches && s.born != 0 && f.t.wallAt(s.born).Before(f.at.Since)
 }
 
 // passes moves the position past s, cuts off what the reader has had of it, and reports whether anything is left.
@@ -190,17 +198,20 @@ func (f *Feed) passes(s *slot) bool {
 	if s.First == 0 {
 		return true
 	}
-	reached, _ := f.at.Reached(s.Source)
-	had := f.merges && f.hasHad(s)
+	reached, listed := f.at.Reached(s.Source)
+	if f.merges && f.hasHad(s) || s.stale {
+		if listed || f.toldCut || !f.at.Cut() {
+			return false
+		}
+		f.toldCut, s.Event = true, Event{Kind: GapUncertain}
+		return true
+	}
 	f.at.Advance(cursor.Mark{Source: s.Source, Seq: s.last(), Born: f.t.wallAt(cmp.Or(s.born, f.t.now))})
 	switch {
 	case s.scanned && f.scan != nil && f.scan.covers:
 		f.at.Hear(f.t.wallAt(s.born))
-	case s.at != 0 && f.phase == following && !f.caughtUpDue && s.Source != f.t.cfg.Self && f.live.summary.empty():
+	case s.at != 0 && f.phase == following && !f.caughtUpDue && !f.Finished() && s.Source != f.t.cfg.Self && f.live.summary.empty():
 		f.at.Hear(f.t.wallAt(f.t.past.heardBy(s.at)))
-	}
-	if had {
-		return false
 	}
 	if f.scan != nil {
 		f.scan.fruitAt = f.t.now
@@ -221,8 +232,13 @@ func (f *Feed) staysInDoubt(s *slot) bool {
 	if f.Finished() || f.phase != following || f.t.keepers.choose(f.t, nil, !f.wholeBatches) == nil {
 		return true
 	}
-	f.merges, f.doubted = true, true
-	f.startScan()
+	// Unless we have been out of touch since then, we have taken ourselves for up to date in error.
+	from := f.at.Since
+	if s.Source.Epoch == 0 && !f.t.wallAt(s.born+time.Second).Before(f.at.Heard) {
+		from = f.at.From()
+	}
+	f.merges = true
+	f.startScan(from, true)
 	return false
 }
 
@@ -271,7 +287,7 @@ func (f *Feed) advance() {
 	if f.phase == settling && f.live.reader != nil && t.mayScan(f) {
 		f.blind = !t.past.linked
 		f.hold()
-		f.startScan()
+		f.startScan(f.at.From(), false)
 	}
 	for _, x := range [...]*fetch{f.scan, f.repair} {
 		if x != nil {
@@ -297,7 +313,8 @@ func (f *Feed) Cursor(unread cursor.Mark) []byte {
 // finish ends the fetches of a feed whose subscription has finished. If that leaves
 // some of the past unread, what follows it is dropped, so that the position can be resumed from.
 func (f *Feed) finish() {
-	behind := f.phase == scanning || f.phase == settling && f.t.keepers.any(f.t) || f.repair != nil && f.resumed ||
+	doubted := f.scan != nil && f.scan.doubted
+	behind := f.phase == scanning || f.phase == settling && (f.resumed || f.t.keepers.any(f.t)) || f.repair != nil && f.resumed ||
 		slices.ContainsFunc(slices.Collect(f.next.Iter()), func(s *slot) bool { return s.unjudged })
 	for _, x := range [...]*fetch{f.scan, f.repair} {
 		if x != nil {
@@ -308,8 +325,8 @@ func (f *Feed) finish() {
 	f.readBack.drop()
 	if behind {
 		f.drop()
-		if f.doubted || !f.resumed { // Without a cursor, its reader would never know.
-			f.next.PushBack(&slot{Event: Event{Kind: GapUncertain}, scanned: true})
+		if doubted || !f.resumed { // Without a cursor, its reader would never know.
+			f.tellUncertain()
 		}
 	}
 }

@@ -2,6 +2,7 @@ package topic
 
 import (
 	"slices"
+	"time"
 
 	"github.com/gammazero/deque"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -13,6 +14,9 @@ import (
 
 // maxPage is the most that a keeper sends for one Fetch, but for its last batch.
 const maxPage = 1 << 20
+
+// rounding is how far the times in cursors and stores may be off.
+const rounding = time.Millisecond
 
 // A fetch brings a feed batches from one keeper at a time. A scan takes all that were stored
 // since a time, with at most two pages unread. A repair takes one page of one gap.
@@ -29,21 +33,23 @@ type fetch struct {
 	allowed  int     // bytes that may yet come
 	heardAt  instant // from the keeper, or when we asked it
 	askAt    instant // not before
+	askedAt  instant
 	stalled  bool    // it waits for the reader
 	fruitAt  instant // when the reader last got anything new, or held us up
 	slots    deque.Deque[*slot]
 
-	first   instant // from, before the reader made progress
+	doubted bool    // a GapUncertain waits for its outcome
+	owed    bool    // the reader is to be told if something may be missing, and has not been
 	from    instant // a scan is for what was published since
+	served  bool    // a keeper has been taken for the scan
 	covers  bool    // the keeper says that it has all of that
 	best    *keeper // of those that do not, the one that has most
 	bestAge instant
 }
 
-func (f *Feed) startScan() {
-	f.phase = scanning
-	f.scan = &fetch{feed: f, from: f.t.instantOf(f.at.From()), fruitAt: f.t.now}
-	f.scan.first = f.scan.from
+func (f *Feed) startScan(from time.Time, doubted bool) {
+	f.phase, f.toldCut = scanning, false
+	f.scan = &fetch{feed: f, from: f.t.instantOf(from) + rounding, fruitAt: f.t.now, doubted: doubted, owed: doubted || f.resumed}
 	f.scan.advance()
 	if f.scan != nil {
 		f.live.lag()
@@ -51,7 +57,7 @@ func (f *Feed) startScan() {
 }
 
 func (f *Feed) startRepair(gap *slot, after uint64) {
-	f.repair = &fetch{feed: f, gap: gap, ruledOut: slices.Clone(gap.asked), fruitAt: f.t.now}
+	f.repair = &fetch{feed: f, gap: gap, ruledOut: f.t.keepers.andSlow(f.t, gap.asked), fruitAt: f.t.now}
 	f.repair.ask = wire.Fetch{Source: gap.Source, After: after, Through: gap.last()}
 	f.live.lag()
 }
@@ -69,13 +75,15 @@ func (x *fetch) advance() {
 	switch k := x.keeper; {
 	case k == nil:
 	case t.now >= x.fruitAt+pastTimeouts*t.cfg.Timeout && !x.stalled && (waiting || x.more):
-		x.ruledOut = append(x.ruledOut, k)
+		x.ruledOut, x.covers = append(x.ruledOut, k), false
+		k.wasted(t, t.now-x.fruitAt)
 		x.fruitAt = t.now
 		x.hangUp()
 	case waiting && t.now >= x.heardAt+t.cfg.Timeout && k != &t.keepers.self && t.env.Receiving(k.ID):
 		x.heardAt = t.now
 	case waiting && t.now >= x.heardAt+t.cfg.Timeout:
-		k.failingSince = x.heardAt
+		k.failingSince = max(x.heardAt, 1)
+		k.wasted(t, t.cfg.Timeout)
 		x.fail()
 	case !waiting && !x.more:
 		if x.gap != nil || x.slots.Len() == 0 && f.next.Len() == 0 {
@@ -90,9 +98,10 @@ func (x *fetch) advance() {
 		return
 	}
 	if x.more && !x.asking && t.now >= x.askAt && x.allowed+x.unread() <= x.pageSize() {
-		x.asking, x.heardAt, x.ask.Bytes, x.ask.Age = true, t.now, x.pageSize(), t.now-x.from
+		// The keeper counts the age from when it gets this, which may be after a dial.
+		x.asking, x.heardAt, x.askedAt, x.ask.Bytes, x.ask.Age = true, t.now, t.now, x.pageSize(), max(t.now-x.from, 0)+t.cfg.Timeout
 		if x.keeper == &t.keepers.self {
-			t.retention.read(x.ask, func(m wire.Message) { t.onFetched("", m) })
+			t.retention.read(x.ask, true, func(m wire.Message) { t.onFetched("", m) })
 		} else {
 			t.sendFor(usedToFetch, x.keeper.Contact, x.ask)
 		}
@@ -110,6 +119,9 @@ func (x *fetch) unread() int {
 func (x *fetch) dial() bool {
 	f, t := x.feed, x.feed.t
 	k := t.keepers.choose(t, x.ruledOut, x.gap != nil || !f.wholeBatches)
+	if len(x.ruledOut) > 2*maxKeepers { // New ones may be named without end.
+		k = nil
+	}
 	if k == nil && x.best != nil {
 		k, x.best, x.bestAge = x.best, nil, never
 	}
@@ -119,7 +131,11 @@ func (x *fetch) dial() bool {
 	t.fetches++
 	x.keeper, x.more, x.askAt, x.ask.ID = k, true, k.retryAt, t.fetches
 	if x.gap == nil { // A place in one keeper's store means nothing in another's.
-		x.ask.After, x.from = 0, t.instantOf(f.at.From())
+		if x.ask.After = 0; !x.doubted {
+			x.from = t.instantOf(f.at.From()) + rounding
+		}
+	} else if x.slots.Len() > 0 {
+		x.ask.After = max(x.ask.After, x.slots.Back().last())
 	}
 	return true
 }
@@ -144,7 +160,6 @@ func (x *fetch) fail() {
 
 func (x *fetch) end() {
 	f, t := x.feed, x.feed.t
-	answered := x.keeper != nil
 	if x.gap != nil {
 		x.endRepair()
 		return
@@ -153,20 +168,29 @@ func (x *fetch) end() {
 	f.scan, f.phase, f.pastEnd = nil, following, t.now
 	switch {
 	case x.covers:
-		f.coveredUntil = max(t.now, 1)
-		if f.resumed && f.caughtUpDue && x.first <= f.accountsFrom && f.accountsFrom < 0 && !f.blind {
+		f.coveredUntil = max(x.askedAt, 1)
+		if f.accountsFrom == -never && f.caughtUpDue && !f.blind {
 			t.tree.Reassure()
 		}
-	case f.doubted, f.resumed && f.caughtUpDue && (answered || !f.blind) && f.liveMayLack(x.from, answered):
-		f.next.PushBack(&slot{Event: Event{Kind: GapUncertain}, scanned: true})
+	case x.doubted, x.served, x.from < f.accountsFrom && !f.blind:
+		x.admit()
 	}
-	f.doubted = false
 }
 
-// liveMayLack reports whether the neighbours' word is not enough for what was published since
-// a time. A keeper passes for an old member, but has only its store to show for it.
-func (f *Feed) liveMayLack(from instant, keeperLacks bool) bool {
-	return from < f.accountsFrom || keeperLacks && from < f.t.now-f.t.cfg.HistoryAge
+// admit tells the reader that something may be missing. That comes before the batches of a keeper that
+// lacks some, since a cursor that is taken among them has passed what it lacks.
+func (x *fetch) admit() {
+	if x.owed {
+		x.owed = false
+		x.feed.tellUncertain()
+	}
+}
+
+// liveSuffices reports whether the neighbours' word is enough, if no keeper has everything.
+// A keeper passes for an old member, but has only its store to show for it.
+func (x *fetch) liveSuffices() bool {
+	f := x.feed
+	return f.resumed && !x.doubted && !x.served && !f.blind && x.from >= max(f.accountsFrom, f.t.now-f.t.cfg.HistoryAge)
 }
 
 // endRepair puts what has come before the gap, which is looked at again after it.
@@ -240,8 +264,15 @@ func (x *fetch) onPage(m wire.Page) {
 			}
 			x.best, x.bestAge = nil, never
 		}
+		if !covers && x.liveSuffices() {
+			x.more = false
+			return
+		}
 	} else if x.gap == nil {
-		x.covers = x.covers && t.now-m.Complete <= max(x.from, t.instantOf(x.feed.at.From()))
+		x.covers = x.covers && (covers || !x.doubted && t.now-m.Complete <= t.instantOf(x.feed.at.From()))
+	}
+	if x.served = true; !x.covers {
+		x.admit()
 	}
 	if x.expected += m.Count; m.Count > 0 {
 		x.allowed += x.ask.Bytes
@@ -272,9 +303,9 @@ func (x *fetch) onStored(m wire.Stored) {
 	if x.heardAt, x.expected, x.allowed = t.now, x.expected-1, x.allowed-s.cost; x.expected == 0 {
 		x.allowed = 0
 	}
-	if s.unjudged = t.cfg.Validate || t.cfg.IDs; s.unjudged && f.hasHad(s) {
-		s.unjudged = false
-	} else if s.unjudged {
+	reached, _ := f.at.Reached(s.Source)
+	s.stale = s.last() <= reached
+	if s.unjudged = (t.cfg.Validate || t.cfg.IDs) && !s.stale; s.unjudged {
 		f.readBack.add(f, s)
 	}
 }

@@ -3,6 +3,7 @@ package topic
 import (
 	"slices"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/plumtree"
 )
 
@@ -47,14 +48,19 @@ func (t *Topic) Open(start Start) *Handle {
 	live := t.readers.open(h, t.neighbors)
 	h.first = t.newFeed(live, start)
 	t.handles = append(t.handles, h)
-	if back := t.now - t.instantOf(h.first.at.Since); h.first.caughtUpDue {
-		t.tree.Replay(t.time(), back,
+	at, lost := &h.first.at, func(loss plumtree.Loss) { live.notify(expired(loss)) }
+	if h.first.resumed {
+		t.tree.Missing(t.instantOf(at.Since), t.instantOf(at.From()), at.Reached, lost, func(s batch.Source, count uint64) {
+			live.notify(Event{Kind: GapUncertain, Source: s, Count: count})
+		})
+	}
+	if h.first.caughtUpDue {
+		t.tree.Replay(t.time(), t.now-t.instantOf(at.Since),
 			func(d plumtree.Delivery) {
 				entry := t.readers.borrow(d)
 				live.lend(entry, nil)
 				t.history.Return(entry)
-			},
-			func(loss plumtree.Loss) { live.notify(expired(loss)) })
+			}, lost)
 	}
 	return h
 }

@@ -21,6 +21,7 @@ type keeper struct {
 	saidAt       instant
 	failingSince instant // 0 while it answers
 	retryAt      instant
+	slowUntil    instant // it is asked for no repair, whatever it says meanwhile
 }
 
 // keepers is those that we know of. Word of each floods the overlay, and opens every link.
@@ -64,6 +65,20 @@ func (all *keepers) choose(t *Topic, ruledOut []*keeper, local bool) (best *keep
 	return best
 }
 
+// wasted notes a wait in vain. Were each gap worth another, a keeper could hold a reader up for good.
+func (k *keeper) wasted(t *Topic, d time.Duration) { k.slowUntil = t.now + 2*d }
+
+// andSlow returns a copy of a list, with the keepers that have lately wasted our time.
+func (all *keepers) andSlow(t *Topic, list []*keeper) []*keeper {
+	list = slices.Clone(list)
+	for _, k := range all.known {
+		if t.now < k.slowUntil && !slices.Contains(list, k) {
+			list = append(list, k)
+		}
+	}
+	return list
+}
+
 func (k *keeper) fail(t *Topic) {
 	if k.retryAt = t.now + t.cfg.Timeout/20; k.failingSince == 0 {
 		k.failingSince = max(t.now, 1)
@@ -105,6 +120,7 @@ func (t *Topic) onKeeper(from wire.Contact, m wire.Keeper) {
 		return
 	}
 	if k != nil {
+		heard.slowUntil = k.slowUntil
 		*k = *heard
 	} else if !all.add(t, heard, firstHand) {
 		return

@@ -112,15 +112,14 @@ func (t *Topic) instantOf(wall time.Time) instant {
 
 // resume has the Tree go on from where our store has stopped, or else from the first handle's position.
 func (t *Topic) resume(p *cursor.Position) {
-	t.accountsFrom = min(t.instantOf(p.From()), -1)
-	t.tree.ResumeFrom(t.accountsFrom, min(t.instantOf(p.Heard), 0), func(yield func(plumtree.Position, instant) bool) {
+	t.resumed, t.past.heard = p, min(t.instantOf(p.From()), -1)
+	t.tree.ResumeFrom(t.past.heard, min(t.instantOf(p.Heard), 0), func(yield func(plumtree.Position, instant) bool) {
 		for m := range p.Marks() {
 			if !yield(plumtree.Position{Source: m.Source, Seq: m.Seq}, min(t.instantOf(m.Born), 0)) {
 				return
 			}
 		}
 	})
-	t.past.heard = t.accountsFrom
 }
 
 func expired(l plumtree.Loss) Event {

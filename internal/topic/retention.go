@@ -129,6 +129,9 @@ func (r *retention) gather() {
 		switch e := r.feed.Take(); {
 		case e.Kind == Messages:
 			w.Records, r.bytes = append(w.Records, history.Record{Batch: e.Batch, Born: t.wallAt(e.born)}), r.bytes+e.Batch.Cost()
+			if e.at == 0 && e.Batch.Stubs > 0 { // The history may have the payloads that this keeper's copy lacks.
+				r.gaps = append(r.gaps, cursor.Mark{Source: e.Source, Seq: e.last()})
+			}
 		case e.Kind.IsGap():
 			r.gapAt = t.wallAt(t.now)
 			if w.Incomplete, r.bytes = r.gapAt, r.bytes+eventCost; e.First > 0 {
@@ -165,16 +168,19 @@ func (r *retention) written(err error) {
 		return
 	}
 	marks := r.gaps
+	for _, record := range r.write.Records {
+		b := record.Batch
+		if seq, _ := r.synced.Reached(b.Source); seq+1 < b.First {
+			r.unstored.Advance(cursor.Mark{Source: b.Source, Seq: b.First - 1})
+		}
+		marks = append(marks, cursor.Mark{Source: b.Source, Seq: b.Last()})
+		r.synced.Advance(marks[len(marks)-1])
+	}
 	for _, gap := range r.gaps {
 		r.unstored.Advance(gap)
-	}
-	for _, record := range r.write.Records {
-		marks = append(marks, cursor.Mark{Source: record.Batch.Source, Seq: record.Batch.Last()})
+		r.synced.Advance(gap)
 	}
 	r.write, r.gaps, r.bytes, r.writeAt = nil, nil, 0, t.now+idleWrite
-	for _, m := range marks {
-		r.synced.Advance(m)
-	}
 	for _, m := range marks {
 		t.tree.Synced(t.time(), m.Source)
 	}
@@ -232,7 +238,7 @@ func (t *Topic) onFetch(from wire.Contact, m wire.Fetch) {
 	}
 	t.uses[from.ID] |= usedToServe
 	f.reading, f.askedAt = f.reading+1, t.now
-	r.read(m, func(answer wire.Message) {
+	r.read(m, false, func(answer wire.Message) {
 		if _, first := answer.(wire.Page); first {
 			f.reading, f.askedAt = f.reading-1, t.now
 		}
@@ -243,14 +249,21 @@ func (t *Topic) onFetch(from wire.Contact, m wire.Fetch) {
 }
 
 // read answers a Fetch with a Page, and then the batches that this announces.
-func (r *retention) read(m wire.Fetch, answer func(wire.Message)) {
-	t := r.t
+func (r *retention) read(m wire.Fetch, local bool, answer func(wire.Message)) {
+	t, f := r.t, r.feed
+	// While the store may be behind by more than the neighbours hold, it vouches for nothing. A scan
+	// waits for that to end, unless we may be waiting for its sender. Our own reader asks again once we have a link.
+	unsure := f.phase == scanning || t.past.doubts || r.err != nil
+	behind := f.repair != nil || f.caughtUpDue && (t.past.linked || !local)
+	if behind && !unsure && m.Source.Publisher == "" {
+		answer(wire.Page{ID: m.ID, Busy: true})
+		return
+	}
 	q := history.Query{Source: m.Source, After: m.After, Through: m.Through, Since: t.wallAt(t.now - m.Age), Bytes: min(max(m.Bytes, 1), maxPage)}
 	t.cfg.Retention.Disk.Read(q, func(p history.Page, err error) {
 		now := t.wallAt(t.now)
 		page := wire.Page{ID: m.ID, Count: len(p.Records), Next: p.Next}
-		// While the store may be behind by more than the neighbours hold, it vouches for nothing.
-		if err == nil && r.err == nil && r.feed.phase != scanning && !t.past.doubts {
+		if err == nil && !unsure {
 			page.Complete = max(min(now.Sub(p.Incomplete), now.Sub(r.gapAt), wire.MaxAge), 0)
 		}
 		answer(page)

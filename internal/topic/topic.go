@@ -129,10 +129,10 @@ type Topic struct {
 	uses      map[peer.ID]use
 	fetches   uint64
 
-	accountsFrom instant       // since when the Tree tells us of everything
-	slept        time.Duration // as far as the wall clock's leaps show
-	searching    bool          // the caller is looking for peers by its own means
-	failing      error         // the failure that this step handles
+	resumed      *cursor.Position // that the Tree goes on from, or nil
+	slept        time.Duration    // as far as the wall clock's leaps show
+	searching    bool             // the caller is looking for peers by its own means
+	failing      error            // the failure that this step handles
 	setbacks     setbacks
 	furtherUntil instant // the Tree wants another neighbour until then
 	level        int     // the node's memory level; 0 for none
@@ -401,7 +401,7 @@ func (e treeEnv) Lost(l plumtree.Loss) {
 
 func (e treeEnv) Uncertain(source batch.Source, count uint64) {
 	e.t.stats.Uncertain++
-	e.t.readers.notify(Event{Kind: GapUncertain, Source: source, Count: count})
+	e.t.readers.notify(Event{Kind: GapUncertain, Source: source, Count: count, born: e.t.past.heard})
 }
 
 func (e treeEnv) AskFurther() bool {
