@@ -37,9 +37,10 @@ type Position struct {
 	// Heard is when the reader was last up to date, as far as its node could tell. It is no earlier than Since.
 	Heard time.Time
 
-	cutAt time.Time // Since, when a source was last left out for want of room
-	marks map[batch.Source]*list.Element
-	order *list.List // of *Mark, longest idle first
+	cutAt  time.Time // Since, when a source was last left out for want of room
+	waived time.Time
+	marks  map[batch.Source]*list.Element
+	order  *list.List // of *Mark, longest idle first
 }
 
 // Start returns the position of a reader that wants what was published since a time.
@@ -82,6 +83,9 @@ func (p *Position) Advance(m Mark) {
 
 // Hear moves Heard forward.
 func (p *Position) Hear(t time.Time) { p.Heard = later(p.Heard, t) }
+
+// Waive notes that a reader which resumes need not be told of what it has missed before a time.
+func (p *Position) Waive(t time.Time) { p.waived = later(p.waived, t) }
 
 // Cut reports whether sources were left out so lately that messages of others, which
 // were still on their way, may now pass for having been read.

@@ -50,7 +50,11 @@ func (p *Position) Encode(topic Tag, unread Mark) []byte {
 	if el := p.marks[unread.Source]; el != nil && el.Value.(*Mark).Born.Before(heard) {
 		heard = later(p.Since, el.Value.(*Mark).Born) // A slow reader's batch may be far older than its node's last news.
 	}
-	for _, t := range [...]time.Time{p.Since, heard, p.cutAt} {
+	since := heard.Add(-Slack) // What may still be on its way is not given up.
+	if p.waived.Before(since) {
+		since = p.waived
+	}
+	for _, t := range [...]time.Time{later(p.Since, since), heard, p.cutAt} {
 		out = appendTime(out, t)
 	}
 	for m := range p.Marks() {

@@ -46,6 +46,8 @@ type notices struct {
 	outage   *notice // what may have been published while we had no neighbour; nil once that is known
 	lookAt   instant // at the suspects
 	toldAt   instant // when we last told the readers of an unknown loss, which covers all before it
+	// A store has supplied what was published between these.
+	suppliedFrom, suppliedTo instant
 }
 
 func (n *notices) remember(p Position, born instant) {
@@ -141,7 +143,8 @@ func (u *upstream) watch(n *notice) {
 }
 
 func (u *upstream) suspects(n *notice) bool {
-	return n.suspect && n.born >= u.notices.toldAt && !u.knows(n.Position)
+	supplied := u.notices.suppliedFrom <= n.born && n.born < u.notices.suppliedTo
+	return n.suspect && n.born >= u.notices.toldAt && !supplied && !u.knows(n.Position)
 }
 
 func (u *upstream) noticesDueAt() instant {

@@ -9,10 +9,10 @@ import (
 
 // To resume is to wake from a long sleep in which every source was forgotten.
 
-// ResumeFrom is called before any link comes up. We are owed what was published since from, and
+// ResumeFrom is called before any link comes up. We are owed all that we ask for, and
 // were last in touch at heard. Each mark is how far a source was read, and when that was published.
-func (t *Tree) ResumeFrom(from, heard time.Duration, marks iter.Seq2[Position, time.Duration]) {
-	t.joined, t.up.resumed = from, true
+func (t *Tree) ResumeFrom(heard time.Duration, marks iter.Seq2[Position, time.Duration]) {
+	t.joined, t.up.resumed = t.sources.since, true
 	t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: heard, at: never, suspect: true}
 	for at, born := range marks {
 		t.sources.bookmarks.note(at.Source, bookmark{reached: at.Seq, at: born})
@@ -51,9 +51,9 @@ func (t *Tree) AccountsFrom() time.Duration {
 	return max(0, t.up.notices.toldAt, t.sources.forgotThrough)
 }
 
-// Missing comes before a Replay for a reader that has had each source as far as reached says, or else
-// what was published before from. It counts what lies between that and the first batch of the Replay.
-func (t *Tree) Missing(since, from time.Duration, reached func(batch.Source) (uint64, bool), lost func(Loss), uncertain func(batch.Source, uint64)) {
+// Missing comes before a Replay since a time, for a reader that is owed all of that but for what
+// reached says. It counts what such a reader lacks before each source's first batch in the Replay.
+func (t *Tree) Missing(since time.Duration, reached func(batch.Source) (uint64, bool), lost func(Loss), uncertain func(batch.Source, uint64)) {
 	for _, s := range t.sources.activeSince(since) {
 		if s.phase != started {
 			continue
@@ -64,7 +64,7 @@ func (t *Tree) Missing(since, from time.Duration, reached func(batch.Source) (ui
 		}
 		seq, listed := reached(s.id)
 		if !listed {
-			share := s.log.ShareSince(from)
+			share := s.log.ShareSince(since)
 			if seq = min(share.Sure, held) - 1; share.Maybe <= seq {
 				uncertain(s.id, seq+1-share.Maybe)
 			}
@@ -75,8 +75,8 @@ func (t *Tree) Missing(since, from time.Duration, reached func(batch.Source) (ui
 	}
 }
 
-// Reassure ends the search for what we may have missed before we joined, since a store has supplied that.
-func (t *Tree) Reassure() { t.up.notices.toldAt = max(t.up.notices.toldAt, 0) }
+// Reassure ends the search for what we may have missed between a time and our start, since a store has supplied that.
+func (t *Tree) Reassure(from time.Duration) { t.up.notices.suppliedFrom = from }
 
 // AnnouncedAt returns by when the neighbours will have announced the past that we ask for,
 // or false if there are none. If they are all too young for it, others get time to link.

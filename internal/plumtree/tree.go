@@ -160,6 +160,7 @@ func (t *Tree) Leap(now time.Time, d time.Duration) {
 	t.setTime(now)
 	t.slept += d
 	starts := []*instant{&t.joined, &t.sources.since, &t.sources.horizon, &t.sources.bookmarks.lostThrough, &t.up.notices.toldAt}
+	starts = append(starts, &t.up.notices.suppliedFrom, &t.up.notices.suppliedTo)
 	for l := range t.links.all {
 		starts = append(starts, &l.horizon, &l.heardAt)
 	}

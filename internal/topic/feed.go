@@ -49,11 +49,12 @@ type Feed struct {
 
 	scan, repair *fetch
 	readBack     readBack
-	coveredUntil instant // a scan has shown that nothing was missed before then; 0 if none has
-	toldCut      bool    // during this scan, or since
-	caughtUpDue  bool
-	blind        bool    // it went ahead before we had a neighbour, and starts again with the first
-	pastEnd      instant // of the last scan
+	// A scan has shown that nothing was missed between these; 0 if none has.
+	coveredFrom, coveredUntil instant
+	toldCut                   bool // during this scan, or since
+	caughtUpDue               bool
+	blind                     bool    // it went ahead before we had a neighbour, and starts again with the first
+	pastEnd                   instant // of the last scan
 }
 
 // A slot is an event on its way through a feed.
@@ -80,6 +81,9 @@ func (t *Topic) newFeed(live *Subscription, start Start) *Feed {
 		if start.Position == t.resumed {
 			f.accountsFrom = -never
 		}
+	}
+	if !f.resumed {
+		f.at.Waive(t.wallAt(t.now)) // A replay goes only as far as the messages are held.
 	}
 	if f.resumed || start.Replay > 0 {
 		f.phase, f.merges, f.caughtUpDue = settling, true, true
@@ -192,10 +196,13 @@ func (f *Feed) hasHad(s *slot) bool {
 
 // passes moves the position past s, cuts off what the reader has had of it, and reports whether anything is left.
 func (f *Feed) passes(s *slot) bool {
-	if s.Kind == GapUncertain && !s.scanned {
-		return f.staysInDoubt(s)
+	if s.Kind == GapUncertain && !s.scanned && !f.staysInDoubt(s) {
+		return false
 	}
 	if s.First == 0 {
+		if s.Kind == GapUncertain && s.Source.Publisher == "" {
+			f.at.Waive(f.t.wallAt(cmp.Or(s.at, f.t.now)))
+		}
 		return true
 	}
 	reached, listed := f.at.Reached(s.Source)
@@ -213,8 +220,8 @@ func (f *Feed) passes(s *slot) bool {
 	case s.at != 0 && f.phase == following && !f.caughtUpDue && !f.Finished() && s.Source != f.t.cfg.Self && f.live.summary.empty():
 		f.at.Hear(f.t.wallAt(f.t.past.heardBy(s.at)))
 	}
-	if f.scan != nil {
-		f.scan.fruitAt = f.t.now
+	if x := f.scan; x != nil && s.Batch != nil {
+		x.fruitAt = min(f.t.now, x.fruitAt+time.Duration(s.Batch.Cost())*time.Second/leastRate)
 	}
 	if last := s.last(); f.merges && s.First <= reached && (s.Batch == nil || !f.wholeBatches) {
 		if s.First, s.Count = reached+1, last-reached; s.Batch != nil {
@@ -226,16 +233,17 @@ func (f *Feed) passes(s *slot) bool {
 
 // staysInDoubt reports whether an uncertain gap is to be told now. A keeper may know better.
 func (f *Feed) staysInDoubt(s *slot) bool {
-	if _, listed := f.at.Reached(s.Source); listed && f.merges || s.at != 0 && s.at <= f.coveredUntil {
-		return false
-	}
-	if f.Finished() || f.phase != following || f.t.keepers.choose(f.t, nil, !f.wholeBatches) == nil {
-		return true
-	}
 	// Unless we have been out of touch since then, we have taken ourselves for up to date in error.
 	from := f.at.Since
 	if s.Source.Epoch == 0 && !f.t.wallAt(s.born+time.Second).Before(f.at.Heard) {
 		from = f.at.From()
+	}
+	covered := s.at != 0 && s.at <= f.coveredUntil && f.coveredFrom <= f.t.instantOf(from)+rounding
+	if _, listed := f.at.Reached(s.Source); listed && f.merges || covered {
+		return false
+	}
+	if f.Finished() || f.phase != following || f.t.keepers.choose(f.t, nil, !f.wholeBatches) == nil {
+		return true
 	}
 	f.merges = true
 	f.startScan(from, true)

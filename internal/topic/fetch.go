@@ -15,6 +15,9 @@ import (
 // maxPage is the most that a keeper sends for one Fetch, but for its last batch.
 const maxPage = 1 << 20
 
+// leastRate is how many new bytes a second a scan must bring, or a keeper could keep the reader from what is live by a trickle.
+const leastRate = 4 << 10
+
 // rounding is how far the times in cursors and stores may be off.
 const rounding = time.Millisecond
 
@@ -35,11 +38,12 @@ type fetch struct {
 	askAt    instant // not before
 	askedAt  instant
 	stalled  bool    // it waits for the reader
-	fruitAt  instant // when the reader last got anything new, or held us up
+	fruitAt  instant // up to when new batches, or the reader's pace, account for the time
 	slots    deque.Deque[*slot]
 
 	doubted bool    // a GapUncertain waits for its outcome
 	owed    bool    // the reader is to be told if something may be missing, and has not been
+	first   instant // from, before the reader made progress
 	from    instant // a scan is for what was published since
 	served  bool    // a keeper has been taken for the scan
 	covers  bool    // the keeper says that it has all of that
@@ -50,6 +54,7 @@ type fetch struct {
 func (f *Feed) startScan(from time.Time, doubted bool) {
 	f.phase, f.toldCut = scanning, false
 	f.scan = &fetch{feed: f, from: f.t.instantOf(from) + rounding, fruitAt: f.t.now, doubted: doubted, owed: doubted || f.resumed}
+	f.scan.first = f.scan.from
 	f.scan.advance()
 	if f.scan != nil {
 		f.live.lag()
@@ -168,9 +173,9 @@ func (x *fetch) end() {
 	f.scan, f.phase, f.pastEnd = nil, following, t.now
 	switch {
 	case x.covers:
-		f.coveredUntil = max(x.askedAt, 1)
+		f.coveredFrom, f.coveredUntil = x.first, max(x.askedAt, 1)
 		if f.accountsFrom == -never && f.caughtUpDue && !f.blind {
-			t.tree.Reassure()
+			t.tree.Reassure(x.first - 2*rounding)
 		}
 	case x.doubted, x.served, x.from < f.accountsFrom && !f.blind:
 		x.admit()

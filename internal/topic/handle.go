@@ -50,7 +50,7 @@ func (t *Topic) Open(start Start) *Handle {
 	t.handles = append(t.handles, h)
 	at, lost := &h.first.at, func(loss plumtree.Loss) { live.notify(expired(loss)) }
 	if h.first.resumed {
-		t.tree.Missing(t.instantOf(at.Since), t.instantOf(at.From()), at.Reached, lost, func(s batch.Source, count uint64) {
+		t.tree.Missing(t.instantOf(at.Since), at.Reached, lost, func(s batch.Source, count uint64) {
 			live.notify(Event{Kind: GapUncertain, Source: s, Count: count})
 		})
 	}

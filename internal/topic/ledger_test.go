@@ -103,13 +103,11 @@ func TestDirectMessageIsSettledByEveryNeighborItWentTo(t *testing.T) {
 }
 
 // takeAll reads a subscription to its end, and counts the messages in each kind of event.
-func (s *script) takeAll(sub *Subscription) map[Kind]uint64 {
+func (s *script) takeAll(sub *Feed) map[Kind]uint64 {
 	counts := map[Kind]uint64{}
 	for sub.Ready() {
 		e := sub.Take()
-		if counts[e.Kind] += e.Count; e.Kind == Messages {
-			counts[Messages] += uint64(e.Batch.Count)
-		}
+		counts[e.Kind] += e.Count
 	}
 	s.Finish()
 	return counts

@@ -113,7 +113,7 @@ func (t *Topic) instantOf(wall time.Time) instant {
 // resume has the Tree go on from where our store has stopped, or else from the first handle's position.
 func (t *Topic) resume(p *cursor.Position) {
 	t.resumed, t.past.heard = p, min(t.instantOf(p.From()), -1)
-	t.tree.ResumeFrom(t.past.heard, min(t.instantOf(p.Heard), 0), func(yield func(plumtree.Position, instant) bool) {
+	t.tree.ResumeFrom(min(t.instantOf(p.Heard), -1), func(yield func(plumtree.Position, instant) bool) {
 		for m := range p.Marks() {
 			if !yield(plumtree.Position{Source: m.Source, Seq: m.Seq}, min(t.instantOf(m.Born), 0)) {
 				return
