@@ -52,7 +52,7 @@ func (v *View) insist() {
 	}
 	switch v.schedule(&i.timer, retryBackoff); {
 	case v.shuns(i.ID):
-	case v.short() && v.open():
+	case (v.short() || v.cfg.Sought) && v.open(): // As a writer, we would be of no use to one that insists on us in turn.
 		v.ask(i.Contact, wire.Urgent, fromInsist)
 	default:
 		v.send(request{Contact: i.Contact, origin: fromInsist, as: wire.Writer, visit: errand})

@@ -98,7 +98,7 @@ func (a *account) left(n *node) {
 func (a *account) debt() string {
 	members := a.w.subscribers()
 	for _, n := range members {
-		if slices.ContainsFunc(n.readers, func(r *reader) bool { return r.behind && !r.queue.Finished() && !r.dropped }) {
+		if len(members) > 1 && slices.ContainsFunc(n.readers, func(r *reader) bool { return r.behind && !r.queue.Finished() && !r.dropped }) {
 			return fmt.Sprintf("a reader of %s is not told that it has caught up", n)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 
 var (
 	seeds = flag.Uint64("seeds", 400, "how many runs with random faults to make")
+	skip  = flag.Uint64("skip-seeds", 0, "how many seeds to pass over first")
 	only  = flag.Uint64("seed", 0, "make only this run with random faults, and print its messages")
 )
 
@@ -378,7 +379,7 @@ func describe(m wire.Message) string {
 func TestPromisesHoldUnderRandomFaults(t *testing.T) { playSeeds(t, *seeds, newOrdeal) }
 
 func playSeeds(t *testing.T, count uint64, newOrdeal func(*testing.T, uint64) *ordeal) {
-	first, last := uint64(1), count
+	first, last := *skip+1, *skip+count
 	if *only > 0 {
 		first, last = *only, *only
 	}

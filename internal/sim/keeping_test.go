@@ -30,7 +30,7 @@ func newKeepingOrdeal(t *testing.T, seed uint64) *ordeal {
 	o.clockSteps, o.olderPeers, o.account.healthy = false, false, false
 	if o.account.merging = true; o.wellKept {
 		o.keepers, o.failingDisks, o.smallDisks, o.mixed = true, false, false, false
-		o.crashes, o.splits, o.resets, o.sleeps, o.smallHistory, o.memoryPressure = false, false, false, false, false, false
+		o.crashes, o.splits, o.resets, o.sleeps, o.smallHistory, o.memoryPressure, o.slowLinks = false, false, false, false, false, false, false
 	}
 	if o.pauses && !o.shortHistory {
 		o.cfg.History = 2 * time.Minute

@@ -131,9 +131,7 @@ func (r *reader) hearMessage(publisher *node, seq uint64, e topic.Event) {
 
 func (r *reader) hearGap(e topic.Event) {
 	w := r.node.w
-	if r.isWellKept() && e.Kind != topic.GapRejected && !r.node.topic.Leaving() && !r.queue.Finished() && (e.Source.Epoch != 0 || e.Kind == topic.GapUncertain) {
-		w.violated("%s has resumed beside a keeper that has everything, and gets a gap of kind %d: %d of %q", r.node, e.Kind, e.Count, string(e.Source.Publisher))
-	}
+	r.checkKept(e)
 	if e.Kind == topic.GapUncertain {
 		r.hearUncertain(e)
 		return

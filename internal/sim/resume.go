@@ -7,6 +7,7 @@ import (
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/batch"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/topic"
 )
 
 // The account's promises about cursors and stores:
@@ -49,6 +50,21 @@ func (r *reader) isWellKept() bool {
 	return r.resumed && d != nil && r.joined > d.since+time.Hour
 }
 
+// checkKept holds a gap against what the keeper has. A message may never have reached it, if validators stood in its way.
+func (r *reader) checkKept(gap topic.Event) {
+	w := r.node.w
+	if !r.isWellKept() || gap.Kind == topic.GapRejected || r.node.topic.Leaving() || r.queue.Finished() {
+		return
+	}
+	kept := gap.Kind == topic.GapUncertain
+	if gap.First > 0 {
+		_, kept = w.publisherOf(gap.Source).outbox.messages[gap.First-1].syncedAt[w.account.keeper]
+	}
+	if kept {
+		w.violated("%s has resumed beside a keeper that has everything, and gets a gap of kind %d: %d of %q", r.node, gap.Kind, gap.Count, string(gap.Source.Publisher))
+	}
+}
+
 func (r *reader) hearCaughtUp() {
 	w := r.node.w
 	if !r.behind {
@@ -60,7 +76,7 @@ func (r *reader) hearCaughtUp() {
 	for _, publisher := range w.publishers {
 		count := 0
 		for i, m := range publisher.outbox.messages {
-			if at, ok := m.syncedAt[w.account.keeper]; ok && at < r.opened {
+			if at, ok := m.syncedAt[w.account.keeper]; ok && at < r.opened-peerTimeout { // The keeper that it asks may be a little behind.
 				count = i + 1
 			}
 		}

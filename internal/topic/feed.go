@@ -29,10 +29,11 @@ const (
 // has asked for, and with its gaps filled from the keepers. Whatever their origin, events pass
 // one position, which drops what the reader has had and finds what it has not.
 type Feed struct {
-	t     *Topic
-	live  *Subscription
-	at    cursor.Position
-	phase feedPhase
+	t      *Topic
+	live   *Subscription
+	at     cursor.Position
+	phase  feedPhase
+	opened instant
 
 	resumed      bool    // it has come with a position, and is owed everything since
 	accountsFrom instant // since when the live subscription is told of everything; -never if the Tree goes on from our position
@@ -75,7 +76,7 @@ type Start struct {
 }
 
 func (t *Topic) newFeed(live *Subscription, start Start) *Feed {
-	f := &Feed{t: t, live: live, at: cursor.Start(t.wallAt(t.now - start.Replay)), merges: t.resumed != nil}
+	f := &Feed{t: t, live: live, opened: t.now, at: cursor.Start(t.wallAt(t.now - start.Replay)), merges: t.resumed != nil}
 	if start.Position != nil {
 		f.at, f.resumed, f.accountsFrom = *start.Position, true, t.tree.AccountsFrom()
 		if start.Position == t.resumed {
@@ -138,6 +139,7 @@ func (f *Feed) Take() Event {
 func (f *Feed) load() {
 	switch {
 	case f.phase == scanning:
+		f.hold()
 		s := f.scan.slots.PopFront()
 		earlier := f.heldOf[s.Source]
 		for ; len(earlier) > 0 && earlier[0].First < s.First; earlier = earlier[1:] {
@@ -206,6 +208,9 @@ func (f *Feed) passes(s *slot) bool {
 		return true
 	}
 	reached, listed := f.at.Reached(s.Source)
+	if s.scanned && !listed && !f.resumed && f.caughtUpDue && s.born > f.opened {
+		return false // The keeper may lack earlier ones that the live subscription is owed.
+	}
 	if f.merges && f.hasHad(s) || s.stale {
 		if listed || f.toldCut || !f.at.Cut() {
 			return false
@@ -262,8 +267,13 @@ func (f *Feed) release(s *slot) { f.bytes, s.cost = f.bytes-s.cost, 0 }
 
 // hold takes what the neighbours have sent so far. They send it publisher by publisher.
 func (f *Feed) hold() {
+	if !f.live.Ready() {
+		return
+	}
 	var slots []*slot
-	f.heldOf = make(map[batch.Source][]*slot)
+	if f.heldOf == nil {
+		f.heldOf = make(map[batch.Source][]*slot)
+	}
 	for f.live.Ready() && f.bytes < f.t.tree.Allowance() {
 		s := f.charge(&slot{Event: f.live.Take()})
 		if slots = append(slots, s); s.First > 0 {

@@ -154,10 +154,12 @@ func (x *fetch) hangUp() {
 }
 
 func (x *fetch) fail() {
-	if t := x.feed.t; x.keeper == &t.keepers.self {
-		x.ruledOut = append(x.ruledOut, x.keeper)
-	} else {
+	t := x.feed.t
+	if x.keeper != &t.keepers.self {
 		x.keeper.fail(t)
+	}
+	if x.keeper == &t.keepers.self || x.best != nil && !x.owed { // A replay makes do with the best that answers.
+		x.ruledOut = append(x.ruledOut, x.keeper)
 	}
 	x.covers = false
 	x.hangUp()

@@ -163,7 +163,7 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 	t.book.Linked = func(p peer.ID) bool { return t.neighbors.find(p) != nil }
 	t.view = hyparview.New(hyparview.Config{
 		Self: cfg.Self.Publisher, Active: cfg.Active, Passive: cfg.Passive, Timeout: cfg.Timeout, Rand: cfg.Rand,
-		Clients: cfg.Clients, Writer: cfg.PublishOnly,
+		Clients: cfg.Clients, Writer: cfg.PublishOnly, Sought: cfg.Retention.Disk != nil,
 	}, viewEnv{env, t})
 	t.tree = plumtree.New(now, plumtree.Config{
 		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
