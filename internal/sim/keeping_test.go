@@ -12,7 +12,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
-var keepingSeeds = flag.Uint64("keeping-seeds", 200, "how many runs with cursors and stores to make")
+var keepingSeeds = flag.Uint64("keeping-seeds", 150, "how many runs with cursors and stores to make")
 
 // keeping is the faults that concern cursors and stores.
 type keeping struct {

@@ -47,7 +47,7 @@ func (r *reader) resume(from *checkpoint) {
 // isWellKept reports whether the reader has resumed, and a keeper has all that it is owed.
 func (r *reader) isWellKept() bool {
 	d := r.node.w.account.keeper
-	return r.resumed && d != nil && r.joined > d.since+time.Hour
+	return r.resumed && d != nil && r.joined > d.since+time.Hour && !d.incomplete.After(origin.Add(d.since))
 }
 
 // checkKept holds a gap against what the keeper has. A message may never have reached it, if validators stood in its way.

@@ -225,9 +225,6 @@ func (f *Feed) passes(s *slot) bool {
 	case s.at != 0 && f.phase == following && !f.caughtUpDue && !f.Finished() && s.Source != f.t.cfg.Self && f.live.summary.empty():
 		f.at.Hear(f.t.wallAt(f.t.past.heardBy(s.at)))
 	}
-	if x := f.scan; x != nil && s.Batch != nil {
-		x.fruitAt = min(f.t.now, x.fruitAt+time.Duration(s.Batch.Cost())*time.Second/leastRate)
-	}
 	if last := s.last(); f.merges && s.First <= reached && (s.Batch == nil || !f.wholeBatches) {
 		if s.First, s.Count = reached+1, last-reached; s.Batch != nil {
 			s.Batch = s.Batch.Part(s.First, last)

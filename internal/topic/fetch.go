@@ -15,7 +15,7 @@ import (
 // maxPage is the most that a keeper sends for one Fetch, but for its last batch.
 const maxPage = 1 << 20
 
-// leastRate is how many new bytes a second a scan must bring, or a keeper could keep the reader from what is live by a trickle.
+// leastRate is how many bytes a second a keeper must send, or a keeper could keep the reader from what is live by a trickle.
 const leastRate = 4 << 10
 
 // rounding is how far the times in cursors and stores may be off.
@@ -38,7 +38,7 @@ type fetch struct {
 	askAt    instant // not before
 	askedAt  instant
 	stalled  bool    // it waits for the reader
-	fruitAt  instant // up to when new batches, or the reader's pace, account for the time
+	fruitAt  instant // up to when its batches, or the reader's pace, account for the time
 	slots    deque.Deque[*slot]
 
 	doubted bool    // a GapUncertain waits for its outcome
@@ -307,6 +307,7 @@ func (x *fetch) onStored(m wire.Stored) {
 	}
 	x.slots.PushBack(s)
 	t.stats.Fetched += s.Count
+	x.fruitAt = min(t.now, x.fruitAt+time.Duration(s.cost)*time.Second/leastRate)
 	if x.heardAt, x.expected, x.allowed = t.now, x.expected-1, x.allowed-s.cost; x.expected == 0 {
 		x.allowed = 0
 	}
