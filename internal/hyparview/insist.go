@@ -14,7 +14,7 @@ type insistence struct {
 
 // Insist gets and keeps a link with one member, whatever our role and however full either
 // view is, until it is called with another or with the zero Contact. A leave does not end that
-// before [View.Leave]. Many may want that member, so unless we are short of neighbours, we
+// before [View.Leave]. Many may want that member, so unless we are short of neighbours or Config.Urges, we
 // go there as a writer, which evicts nobody and is sent no payloads.
 func (v *View) Insist(now time.Time, c wire.Contact) {
 	if v.now = now; c.ID == v.cfg.Self {
@@ -52,7 +52,7 @@ func (v *View) insist() {
 	}
 	switch v.schedule(&i.timer, retryBackoff); {
 	case v.shuns(i.ID):
-	case (v.short() || v.cfg.Sought) && v.open(): // As a writer, we would be of no use to one that insists on us in turn.
+	case (v.short() || v.cfg.Urges) && v.open():
 		v.ask(i.Contact, wire.Urgent, fromInsist)
 	default:
 		v.send(request{Contact: i.Contact, origin: fromInsist, as: wire.Writer, visit: errand})

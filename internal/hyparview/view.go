@@ -23,7 +23,7 @@ type Config struct {
 	Active, Passive int           // the sizes of the views
 	Clients         int           // how many clients and writers we serve
 	Writer          bool          // we only publish
-	Sought          bool          // others insist on us
+	Urges           bool          // we insist as a member
 	Timeout         time.Duration // how long a Request may stay unanswered
 	Rand            *rand.Rand
 }

@@ -161,13 +161,18 @@ func (t *Topic) advanceKeepers() {
 		return
 	}
 	all.linked, all.met = t.neighbors.keepers(), t.ledger.linked()
-	if k := all.insisted; all.linked < t.cfg.Confirmations && (k == nil || k.failingSince != 0 || t.neighbors.find(k.ID) != nil) {
+	if k := all.insisted; all.linked < t.cfg.Confirmations && (k == nil || k.failingSince != 0 || t.neighbors.keeps(k.ID)) {
 		linked := slices.DeleteFunc(slices.Clone(all.known), func(k *keeper) bool { return t.neighbors.find(k.ID) == nil })
 		if next := all.choose(t, linked, false); next != nil && next != k {
 			all.insisted = next
 			t.view.Insist(t.time(), next.Contact)
 		}
 	}
+}
+
+func (all neighbors) keeps(p peer.ID) bool {
+	n := all.find(p)
+	return n != nil && n.keeps
 }
 
 func (all neighbors) keepers() (count int) {

@@ -163,7 +163,9 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 	t.book.Linked = func(p peer.ID) bool { return t.neighbors.find(p) != nil }
 	t.view = hyparview.New(hyparview.Config{
 		Self: cfg.Self.Publisher, Active: cfg.Active, Passive: cfg.Passive, Timeout: cfg.Timeout, Rand: cfg.Rand,
-		Clients: cfg.Clients, Writer: cfg.PublishOnly, Sought: cfg.Retention.Disk != nil,
+		Clients: cfg.Clients, Writer: cfg.PublishOnly,
+		// A visit as a writer ends with the next, and is of no use to a publisher that insists on us in turn.
+		Urges: cfg.Confirmations > 1 || cfg.Retention.Disk != nil,
 	}, viewEnv{env, t})
 	t.tree = plumtree.New(now, plumtree.Config{
 		Self: cfg.Self, MaxMessageSize: cfg.MaxMessageSize, HistoryAge: cfg.HistoryAge, HistoryBytes: cfg.HistoryBytes,
@@ -295,6 +297,9 @@ func (t *Topic) Receive(from wire.Contact, m wire.Message) {
 		n := t.neighbors.find(from.ID)
 		if n == nil {
 			return // It was sent before the link ended.
+		}
+		if _, asks := m.(wire.Ask); asks && !n.keeps && !n.writer {
+			t.forgetKeeper(n.id) // A keeper would have said so first.
 		}
 		if n.said(t.now, m); t.ignores(m) {
 			t.decline(n, m)
