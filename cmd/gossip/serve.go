@@ -54,7 +54,10 @@ func (c *serveCommand) run(force context.Context, cmd *cobra.Command, names []st
 			return err
 		}
 		readers.Go(func() {
-			for event := range sub.Events(force) {
+			for event, err := range sub.Events(force) {
+				if err != nil {
+					return
+				}
 				if text := describeEvent(event); text != "" {
 					s.console.printf("%s: %s", t.name, text)
 				}
