@@ -2,6 +2,7 @@ package hyparview
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -48,6 +49,9 @@ func (v *View) victim(c claim) *link {
 		}
 		if rank = -32*v.sharing(l.Address) + 2*v.merit(l.ID); v.crowds(l.Range) {
 			rank -= 16
+		}
+		if slices.Contains(v.insisted.earlier, l.ID) {
+			rank += 1 << 20
 		}
 		if l.near || c.chosen && l.chosen && v.choices() <= v.quarter() {
 			rank++

@@ -3,6 +3,8 @@ package hyparview
 import (
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
@@ -10,6 +12,7 @@ import (
 type insistence struct {
 	wire.Contact
 	timer
+	earlier []peer.ID // the last few before it, which go last when we make room: the caller may need several
 }
 
 // Insist gets and keeps a link with one member, whatever our role and however full either
@@ -21,7 +24,8 @@ func (v *View) Insist(now time.Time, c wire.Contact) {
 		c = wire.Contact{}
 	}
 	if old := v.insisted.ID; old != c.ID {
-		v.insisted = insistence{Contact: c}
+		earlier := append(v.insisted.earlier, old)
+		v.insisted = insistence{Contact: c, earlier: earlier[max(0, len(earlier)-v.cfg.Active):]}
 		if l := v.neighbor(old); l != nil && l.visit == errand {
 			v.endVisit(*l)
 		} else if r := find(v.requests, old); r != nil && r.origin == fromInsist {

@@ -31,6 +31,7 @@ func newKeepingOrdeal(t *testing.T, seed uint64) *ordeal {
 	if o.account.merging = true; o.wellKept {
 		o.keepers, o.failingDisks, o.smallDisks, o.mixed = true, false, false, false
 		o.crashes, o.splits, o.resets, o.sleeps, o.smallHistory, o.memoryPressure, o.slowLinks = false, false, false, false, false, false, false
+		o.cfg.Bandwidth = 12_000_000 // A keeper whose uplink is full for a minute is passed over.
 	}
 	if o.pauses && !o.shortHistory {
 		o.cfg.History = 2 * time.Minute
