@@ -371,9 +371,8 @@ func (t *Topic) advanceFeeds() {
 }
 
 func (t *Topic) feedBytes() (bytes int) {
-	const markCost = 160
 	for _, f := range t.feeds {
-		bytes += f.bytes + f.at.Len()*markCost
+		bytes += f.bytes
 	}
 	return bytes
 }
