@@ -33,7 +33,7 @@ type Feed struct {
 	live   *Subscription
 	at     cursor.Position
 	phase  feedPhase
-	opened instant
+	opened time.Time
 
 	resumed      bool    // it has come with a position, and is owed everything since
 	accountsFrom instant // since when the live subscription is told of everything; -never if the Tree goes on from our position
@@ -76,7 +76,7 @@ type Start struct {
 }
 
 func (t *Topic) newFeed(live *Subscription, start Start) *Feed {
-	f := &Feed{t: t, live: live, opened: t.now, at: cursor.Start(t.wallAt(t.now - start.Replay)), merges: t.resumed != nil}
+	f := &Feed{t: t, live: live, opened: t.wallAt(t.now), at: cursor.Start(t.wallAt(t.now - start.Replay)), merges: t.resumed != nil}
 	if start.Position != nil {
 		f.at, f.resumed, f.accountsFrom = *start.Position, true, t.tree.AccountsFrom()
 		if start.Position == t.resumed {
@@ -208,7 +208,7 @@ func (f *Feed) passes(s *slot) bool {
 		return true
 	}
 	reached, listed := f.at.Reached(s.Source)
-	if s.scanned && !listed && !f.resumed && f.caughtUpDue && s.born > f.opened {
+	if s.scanned && !listed && !f.resumed && f.caughtUpDue && f.t.wallAt(s.born).After(f.opened) {
 		return false // The keeper may lack earlier ones that the live subscription is owed.
 	}
 	if f.merges && f.hasHad(s) || s.stale {

@@ -339,10 +339,9 @@ func (t *Topic) failFetches(p peer.ID) {
 }
 
 func (t *Topic) dropFetches(p peer.ID) {
-	for x := (*fetch)(nil); ; x.fail() {
-		if x = t.findFetch(func(x *fetch) bool { return x.keeper != nil && x.keeper.ID == p }); x == nil {
-			return
-		}
+	asks := func(x *fetch) bool { return x.keeper != nil && x.keeper.ID == p }
+	for x := t.findFetch(asks); x != nil; x = t.findFetch(asks) {
+		x.fail()
 	}
 }
 

@@ -125,15 +125,20 @@ func (r *retention) advance() {
 
 func (r *retention) gather() {
 	t, w := r.t, new(history.Write)
+	// The disk takes nothing of a source before its last record. So what this write passes over
+	// must not come again after a crash, or we would confirm it.
+	passesOver, seen := false, make(map[batch.Source]bool)
 	for r.bytes < min(maxWrite, t.tree.Allowance()) && r.feed.Ready() {
 		switch e := r.feed.Take(); {
 		case e.Kind == Messages:
 			w.Records, r.bytes = append(w.Records, history.Record{Batch: e.Batch, Born: t.wallAt(e.born)}), r.bytes+e.Batch.Cost()
-			if e.at == 0 && e.Batch.Stubs > 0 { // The history may have the payloads that this keeper's copy lacks.
+			_, known := r.synced.Reached(e.Source)
+			passesOver = passesOver || e.Batch.Stubs > 0 || e.First > 1 && !known && !seen[e.Source]
+			if seen[e.Source] = true; e.at == 0 && e.Batch.Stubs > 0 { // The history may have the payloads that this keeper's copy lacks.
 				r.gaps = append(r.gaps, cursor.Mark{Source: e.Source, Seq: e.last()})
 			}
 		case e.Kind.IsGap():
-			r.gapAt = t.wallAt(t.now)
+			r.gapAt, passesOver = t.wallAt(t.now), true
 			if w.Incomplete, r.bytes = r.gapAt, r.bytes+eventCost; e.First > 0 {
 				r.gaps = append(r.gaps, cursor.Mark{Source: e.Source, Seq: e.last()})
 			}
@@ -142,8 +147,11 @@ func (r *retention) gather() {
 	if r.bytes == 0 && t.now < r.writeAt {
 		return
 	}
-	if t.now >= r.freshAt+t.cfg.Timeout/2 {
+	if passesOver || t.now >= r.freshAt+t.cfg.Timeout/2 {
 		r.saved, r.fresh, r.freshAt = r.fresh, r.feed.Cursor(cursor.Mark{}), t.now
+	}
+	if passesOver {
+		r.saved = r.fresh
 	}
 	w.Cursor, r.write = r.saved, w
 }
@@ -154,9 +162,9 @@ func (r *retention) seal() {
 		r.fresh, r.freshAt, r.writeAt = r.feed.Cursor(cursor.Mark{}), r.t.now, r.t.now
 		if r.write == nil {
 			r.write = &history.Write{Cursor: r.fresh}
-			r.advance()
 		}
 		r.saved = r.fresh
+		r.advance()
 	}
 }
 
