@@ -40,12 +40,13 @@ type notices struct {
 	newest []notice // by born, rising
 
 	// Those of the last two peer timeouts, so that none circles.
-	recent   map[Position]*notice
-	byAge    deque.Deque[*notice]
-	suspects []*notice
-	outage   *notice // what may have been published while we had no neighbour; nil once that is known
-	lookAt   instant // at the suspects
-	toldAt   instant // when we last told the readers of an unknown loss, which covers all before it
+	recent      map[Position]*notice
+	byAge       deque.Deque[*notice]
+	suspects    []*notice
+	outage      *notice // what may have been published while we had no neighbour; nil once that is known
+	firstLinkAt instant // 0 before the first
+	lookAt      instant // at the suspects
+	toldAt      instant // when we last told the readers of an unknown loss, which covers all before it
 	// A store has supplied what was published between these.
 	suppliedFrom, suppliedTo instant
 }
@@ -74,6 +75,7 @@ func (t *tables) noticeOf(s *source, l *link) {
 
 // openWithNotices tells a new neighbour of the newest messages that we will not announce to it.
 func (u *upstream) openWithNotices(l *link) {
+	u.notices.firstLinkAt = cmp.Or(u.notices.firstLinkAt, u.now)
 	if s := u.sources.lastActiveBefore(l.horizon); s != nil {
 		u.noticeOf(s, l)
 	}
@@ -135,6 +137,15 @@ func (t *Tree) CutOff(p peer.ID) {
 	l, n := t.links.find(p), t.up.notices.outage
 	if l != nil && (n == nil || !t.up.suspects(n)) {
 		t.up.notices.outage = &notice{Position: Position{Seq: 1}, born: l.heardAt, at: never, suspect: true}
+	}
+}
+
+// suspectLateStart takes the time of a message that our neighbours are too young for. If we had
+// joined by then and had no link yet, that was an outage, and their notices may hide others.
+func (u *upstream) suspectLateStart(published instant) {
+	if all := &u.notices; all.outage == nil && published > u.joined && published < all.firstLinkAt && all.firstLinkAt > u.cfg.Timeout {
+		all.outage = &notice{Position: Position{Seq: 1}, born: u.joined, at: u.now, suspect: true}
+		u.watch(all.outage)
 	}
 }
 

@@ -133,8 +133,9 @@ func (u *upstream) onPiece(l *link, m wire.Piece) {
 				a.forgers = append(a.forgers, l)
 			}
 			u.cfg.Standing.Broken(u.now, l.peer)
+			s := a.job.source // Pulling may displace the assembly.
 			u.pullAll()
-			u.repair(a.job.source)
+			u.repair(s)
 		}
 		u.pull(l)
 		return

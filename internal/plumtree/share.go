@@ -122,6 +122,7 @@ func (u *upstream) doubt(s *source, seq uint64, born instant) history.Share {
 func (u *upstream) begin(s *source, share history.Share) {
 	if share.Maybe < share.Sure {
 		u.env.Uncertain(s.id, share.Sure-share.Maybe)
+		u.suspectLateStart(share.Prior)
 	}
 	s.begin(share)
 }
