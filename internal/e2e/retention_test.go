@@ -17,10 +17,10 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
-// A testDisk is a datastore whose Sync can be made to fail.
+// A testDisk is a datastore whose Sync can be made to fail, or to hang.
 type testDisk struct {
 	datastore.Batching
-	full atomic.Bool
+	full, hung atomic.Bool
 }
 
 var errDiskFull = errors.New("no space left on device")
@@ -28,6 +28,9 @@ var errDiskFull = errors.New("no space left on device")
 func newDisk() *testDisk { return &testDisk{Batching: dssync.MutexWrap(datastore.NewMapDatastore())} }
 
 func (d *testDisk) Sync(ctx context.Context, key datastore.Key) error {
+	for d.hung.Load() && ctx.Err() == nil {
+		time.Sleep(100 * time.Millisecond)
+	}
 	if d.full.Load() {
 		return errDiskFull
 	}
@@ -173,6 +176,22 @@ func TestFullDiskConfirmsNothingSaysWhyAndGoesOnRelaying(t *testing.T) {
 	})
 }
 
+func TestDiskThatHangsIsReported(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		net, disk := newNetwork(t, tr), newDisk()
+		keeper := disk.keep(t, net)
+		p := join(t, net.AddNode(), via(keeper.Node), gossip.WithDurable())
+		awaitNeighbors(t, 1, keeper)
+		disk.hung.Store(true)
+		exchange(t, []*member{p}, []*member{keeper})
+		time.Sleep(70 * time.Second)
+		expectErrorText(t, keeper.topic.StoreErr(), "has not finished a write")
+		disk.hung.Store(false)
+		must(t, p.topic.Flush(soon(t)))
+		must(t, keeper.topic.StoreErr())
+	})
+}
+
 func TestDamagedRecordIsAGap(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
 		net, disk := newNetwork(t, tr), newDisk()
@@ -216,6 +235,19 @@ func TestValidatorAndBlockApplyToWhatIsReadBack(t *testing.T) {
 	})
 }
 
+func TestKeepersStubsHideNothingThatTheNeighborsHold(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		net := newNetwork(t, tr)
+		relay := join(t, net.AddNode())
+		p := linkTo(t, net, relay)
+		newDisk().keep(t, net, via(relay.Node)).Block(p.ID())
+		time.Sleep(5 * time.Minute)
+		p.publish(t, 5, 5000)
+		time.Sleep(5 * time.Second)
+		join(t, net.AddNode(), via(relay.Node), gossip.WithReplay(time.Minute)).expectCaughtUpWith(t, p)
+	})
+}
+
 func TestResumeFromBeyondTheRetentionIsUncertain(t *testing.T) {
 	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
 		net := newNetwork(t, tr)
@@ -230,6 +262,30 @@ func TestResumeFromBeyondTheRetentionIsUncertain(t *testing.T) {
 		reader = resume(t, reader, cursor, net.AddNode(), via(keeper.Node))
 		if next[*gossip.CaughtUp](t, reader); reader.tally.doubts == 0 || reader.tally.messages[kept.ID()] != 3 {
 			t.Fatalf("%+v", reader.tally)
+		}
+	})
+}
+
+func TestReaderThatStaysOnlyForSecondsGetsOverADoubt(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		net := newNetwork(t, tr)
+		keeper := newDisk().keep(t, net)
+		time.Sleep(10 * time.Minute)
+		p := visit(t, net, keeper, 5, 10)
+		reader := join(t, net.AddNode(), via(keeper.Node), gossip.WithReplay(time.Hour)) // from before the keeper began
+		must(t, reader.hear(soon(t), p.ID(), 2))
+		for range 3 {
+			cursor := reader.stop(t)
+			p = visit(t, net, keeper, 100, 10)
+			time.Sleep(time.Hour)
+			reader.tally.doubts = 0
+			reader = resume(t, reader, cursor, net.AddNode(), via(keeper.Node))
+			next[*gossip.CaughtUp](t, reader)
+			reader.drain(t, 5*time.Second)
+			must(t, expectEqual("messages", reader.tally.messages[p.ID()], p.sent))
+		}
+		if fetched := reader.Stats().PerTopic[topicName].Fetched; reader.tally.doubts > 0 || fetched > 200 {
+			t.Fatalf("the third run has %d doubts, and fetches %d messages", reader.tally.doubts, fetched)
 		}
 	})
 }

@@ -146,6 +146,11 @@ func (f *Feed) load() {
 			f.next.PushBack(&slot{Event: earlier[0].Event})
 			f.heldOf[s.Source] = earlier[1:]
 		}
+		if len(earlier) > 0 && s.Batch.Stubs > 0 { // What the keeper did not take, a neighbour may have sent.
+			if other := earlier[0]; other.Batch != nil && other.First == s.First && other.Count == s.Count && other.Batch.Stubs < s.Batch.Stubs {
+				s.Batch, s.Peer = other.Batch, other.Peer
+			}
+		}
 		f.next.PushBack(s)
 	case f.held.Len() > 0:
 		f.next.PushBack(f.held.PopFront())
@@ -220,7 +225,7 @@ func (f *Feed) passes(s *slot) bool {
 	}
 	f.at.Advance(cursor.Mark{Source: s.Source, Seq: s.last(), Born: f.t.wallAt(cmp.Or(s.born, f.t.now))})
 	switch {
-	case s.scanned && f.scan != nil && f.scan.covers:
+	case s.scanned && f.scan != nil && (f.scan.covers || f.scan.admitted):
 		f.at.Hear(f.t.wallAt(s.born))
 	case s.at != 0 && f.phase == following && !f.caughtUpDue && !f.Finished() && s.Source != f.t.cfg.Self && f.live.summary.empty():
 		f.at.Hear(f.t.wallAt(f.t.past.heardBy(s.at)))

@@ -41,14 +41,15 @@ type fetch struct {
 	fruitAt  instant // up to when its batches, or the reader's pace, account for the time
 	slots    deque.Deque[*slot]
 
-	doubted bool    // a GapUncertain waits for its outcome
-	owed    bool    // the reader is to be told if something may be missing, and has not been
-	first   instant // from, before the reader made progress
-	from    instant // a scan is for what was published since
-	served  bool    // a keeper has been taken for the scan
-	covers  bool    // the keeper says that it has all of that
-	best    *keeper // of those that do not, the one that has most
-	bestAge instant
+	doubted  bool    // a GapUncertain waits for its outcome
+	owed     bool    // the reader is to be told if something may be missing, and has not been
+	admitted bool    // it has been told, so its position may pass what the keeper lacks
+	first    instant // from, before the reader made progress
+	from     instant // a scan is for what was published since
+	served   bool    // a keeper has been taken for the scan
+	covers   bool    // the keeper says that it has all of that
+	best     *keeper // of those that do not, the one that has most
+	bestAge  instant
 }
 
 func (f *Feed) startScan(from time.Time, doubted bool) {
@@ -188,7 +189,7 @@ func (x *fetch) end() {
 // lacks some, since a cursor that is taken among them has passed what it lacks.
 func (x *fetch) admit() {
 	if x.owed {
-		x.owed = false
+		x.owed, x.admitted = false, true
 		x.feed.tellUncertain()
 	}
 }

@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -18,6 +19,8 @@ const (
 	idleWrite = time.Minute
 	// A keeper reads for maxReaders peers at once, counting those whose pages are still queued.
 	maxReaders, maxFetchers = 16, 256
+	// hungTimeouts is how long a write may take, behind a compaction perhaps, before the disk counts as failing.
+	hungTimeouts = 6
 )
 
 // A Disk keeps a topic. Each done is called once, within a later step, unless the topic has ended.
@@ -46,6 +49,7 @@ type retention struct {
 	bytes   int
 	writing bool
 	writeAt instant   // when to try again, or to write with nothing new
+	hungAt  instant   // when the write under way counts as failing
 	err     error     // of the last write
 	gapAt   time.Time // of the last gap, which the disk may not know of yet
 
@@ -111,8 +115,12 @@ func (r *retention) advance() {
 		r.gather()
 	}
 	if r.write != nil && !r.writing && (r.err == nil || t.now >= r.writeAt) {
-		r.writing = true
+		r.writing, r.hungAt = true, t.now+hungTimeouts*t.cfg.Timeout
 		t.cfg.Retention.Disk.Write(*r.write, r.written)
+	}
+	if r.writing && r.err == nil && t.now >= r.hungAt {
+		r.err = fmt.Errorf("the datastore has not finished a write in %v", hungTimeouts*t.cfg.Timeout)
+		r.feed.live.lag()
 	}
 	r.fetchers = slices.DeleteFunc(r.fetchers, func(f *fetcher) bool {
 		idle := f.reading == 0 && t.now >= f.askedAt+t.cfg.Timeout
@@ -208,6 +216,8 @@ func (r *retention) deadline() instant {
 	}
 	if at = r.t.keepers.advertAt; !r.writing {
 		at = min(at, r.writeAt)
+	} else if r.err == nil {
+		at = min(at, r.hungAt)
 	}
 	for _, f := range r.fetchers {
 		if f.reading == 0 {
