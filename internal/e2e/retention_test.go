@@ -361,3 +361,15 @@ func TestPrivateTopicsStoreIsServedOnlyToHolders(t *testing.T) {
 		})
 	})
 }
+
+func TestPayloadThatOneKeeperRefusedIsFetchedFromAnother(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		net := newNetwork(t, tr)
+		small := join(t, net.AddNode(testutil.WithNodeOptions(gossip.WithStore(newDisk()), gossip.WithMaxMessageSize(1000))), gossip.WithRetention(time.Hour, 1<<30))
+		full := newDisk().keep(t, net, via(small.Node))
+		time.Sleep(5 * time.Minute)
+		p := visit(t, net, full, 5, 5000, only(full.ID()))
+		time.Sleep(10 * time.Minute)
+		join(t, net.AddNode(), via(small.Node), gossip.WithViewSizes(1, 0), gossip.WithReplay(11*time.Minute)).expectCaughtUpWith(t, p)
+	})
+}

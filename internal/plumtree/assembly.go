@@ -160,13 +160,11 @@ func (u *upstream) reserve(a *Assembly, l *link) bool {
 	s, size := j.source, a.outline.Manifest.Size
 	first := l.leadsWith(a)
 	switch {
-	case s.line.bytes > u.allowance()/2, b.full && (!first || len(s.line.jobs) > 0):
+	case s.line.bytes > u.allowance()/2, b.full && len(s.line.jobs) > 0:
 		return false
-	case first && b.hasRoom(), l.quota.bytes+size <= u.allowance() && b.bytes <= 4*u.allowance():
-	case s.nextAssembly() == a && u.now >= j.arrived+holeGrace && u.displace(l): // By then no other holder has had room.
-		return u.reserve(a, l)
-	default:
-		return false
+	case first && b.hasRoom(), !b.full && l.quota.bytes+size <= u.allowance() && b.bytes <= 4*u.allowance():
+	default: // After the grace no other holder has had room either.
+		return s.nextAssembly() == a && u.now >= j.arrived+holeGrace && u.displace(l) && u.reserve(a, l)
 	}
 	b.recharge(j, l, a.outline.Cost()+size)
 	a.pieces, a.asked = make([][]byte, a.missing), make([]uint8, a.missing)

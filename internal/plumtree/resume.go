@@ -80,12 +80,12 @@ func (t *Tree) Reassure(from time.Duration) { t.up.notices.suppliedFrom = from }
 
 // AnnouncedAt returns by when the neighbours will have announced the past that we ask for,
 // or false if there are none. If they are all too young for it, others get time to link.
-func (t *Tree) AnnouncedAt() (at time.Duration, ok bool) {
+func (t *Tree) AnnouncedAt(othersMayHelp bool) (at time.Duration, ok bool) {
 	at = never
 	for l := range t.links.all {
 		if l.phase == open && !l.isWriter() {
 			wait := 3*l.rtt + 2*minGraftWait
-			if l.horizon > max(t.sources.since, -t.cfg.HistoryAge) {
+			if othersMayHelp && l.horizon > max(t.sources.since, -t.cfg.HistoryAge) {
 				wait += holeGrace + 6*l.rtt
 			}
 			at = min(at, l.upAt+wait)

@@ -64,6 +64,7 @@ type slot struct {
 	unjudged bool
 	stale    bool // the reader had had it when it came, so it is not judged
 	scanned  bool
+	lacks    int       // payloads that its keeper left out, and that we would have taken
 	asked    []*keeper // in vain, for a gap or for those before a batch
 	cost     int
 	offset   int // the cost of the slots before it in its fetch
@@ -148,7 +149,7 @@ func (f *Feed) load() {
 		}
 		if len(earlier) > 0 && s.Batch.Stubs > 0 { // What the keeper did not take, a neighbour may have sent.
 			if other := earlier[0]; other.Batch != nil && other.First == s.First && other.Count == s.Count && other.Batch.Stubs < s.Batch.Stubs {
-				s.Batch, s.Peer = other.Batch, other.Peer
+				s.Batch, s.Peer, s.lacks = other.Batch, other.Peer, 0
 			}
 		}
 		f.next.PushBack(s)
@@ -181,7 +182,7 @@ func (f *Feed) keepsBack(s *slot) bool {
 		f.next.PushFront(s)
 		f.next.PushFront(&slot{Event: Event{Kind: GapExpired, Source: s.Source, First: reached + 1, Count: s.First - reached - 1, born: s.born}, asked: s.asked})
 		return true
-	case s.Kind != GapExpired && (s.Kind != GapLagged || !f.merges), f.merges && f.hasHad(s), f.Finished():
+	case s.lacks == 0 && s.Kind != GapExpired && (s.Kind != GapLagged || !f.merges), f.merges && f.hasHad(s), f.Finished():
 		return false
 	case f.t.keepers.choose(f.t, f.t.keepers.andSlow(f.t, s.asked), true) == nil:
 		return false

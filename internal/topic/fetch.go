@@ -204,6 +204,9 @@ func (x *fetch) liveSuffices() bool {
 // endRepair puts what has come before the gap, which is looked at again after it.
 func (x *fetch) endRepair() {
 	f := x.feed
+	for x.gap.lacks > 0 && x.slots.Len() > 0 && (x.slots.Back().lacks >= x.gap.lacks || x.slots.Len() > 1) {
+		f.release(x.slots.PopBack()) // It is no better than what we have.
+	}
 	if x.gap.asked = x.ruledOut; x.keeper != nil && (x.slots.Len() == 0 || x.slots.Back().last() <= x.ask.After) {
 		x.gap.asked = append(x.gap.asked, x.keeper)
 	} else if x.keeper == nil { // Nobody is left.
@@ -303,6 +306,9 @@ func (x *fetch) onStored(m wire.Stored) {
 		via = t.cfg.Self.Publisher
 	}
 	s := f.charge(&slot{Event: messagesOf(b, via, t.now-m.Age), scanned: x.gap == nil})
+	if b.Lacks(t.cfg.MaxMessageSize) { // One keeper's refusal is not another's.
+		s.lacks, s.asked = b.Stubs, []*keeper{x.keeper}
+	}
 	if x.slots.Len() > 0 {
 		s.offset = x.slots.Back().offset + x.slots.Back().cost
 	}

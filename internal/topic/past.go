@@ -55,7 +55,7 @@ func (t *Topic) advancePast() {
 		return
 	}
 	if p.debts == nil {
-		announced, linked := t.tree.AnnouncedAt()
+		announced, linked := t.tree.AnnouncedAt(len(t.keepers.known) == 0)
 		if !linked && !t.seeking() && !t.ledger.linked() {
 			announced, linked = 0, true // There is nobody to ask.
 		}
