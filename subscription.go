@@ -116,7 +116,7 @@ func (s *Subscription) poll() (_ Event, arrival <-chan struct{}) {
 // Cursor returns the position just after the last event that Next has returned, for [WithResume].
 // Save it in the same transaction as that event's work, and each message is handled exactly once.
 //
-// It takes 41 bytes, and about 63 for each recent publisher. It is exact for 4096 publishers that
+// It takes 41 bytes, and about 63 for each recent publisher. It is exact for 1024 publishers that
 // are active at once. Beyond that, resuming gives [GapUncertain]. It works after the end, too.
 func (s *Subscription) Cursor() Cursor {
 	s.mu.Lock()

@@ -12,7 +12,7 @@ import (
 
 const (
 	// MaxSources is how many publishers' epochs a position lists.
-	MaxSources = 4096
+	MaxSources = 1024
 	// Beyond the latest few, a source that has been silent for idleAge is left out. That loses
 	// nothing, since what it says later is dated after Since.
 	fewSources = 16

@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/cursor"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
@@ -22,7 +23,8 @@ import (
 // heapSlack allows each of three nodes for its bounded list of departed peers, and
 // for the room that emptied queues keep. Each also keeps a bookmark of each publisher, and
 // the records of up to 64 peers that went without a word, which it would try if it were alone.
-const heapSlack = 3 * (8<<10 + churnVisitors*64 + min(churnVisitors/2, 64)*320)
+// Its subscription's cursor lists the latest publishers.
+const heapSlack = 3 * (8<<10 + churnVisitors*64 + min(churnVisitors/2, 64)*320 + min(churnVisitors, cursor.MaxSources)*192)
 
 // A footprint is what a swarm holds.
 type footprint struct {

@@ -29,6 +29,8 @@ const (
 	brokenWeight = 4
 	// A peer is shunned while its invalid messages, fading, are above tolerance.
 	tolerance, maxGuilt = 4, 32
+	// faded is a count that says nothing any more.
+	faded = 0.1
 	// worst is the lowest score that is not Shunned.
 	worst = -0.99
 )
@@ -71,6 +73,7 @@ type Book struct {
 	// strangers is how first promises have turned out.
 	strangers Record
 	hand      int // where the search for a record to forget goes on
+	sweptAt   time.Duration
 }
 
 // Of returns a peer's record, which is blank for a stranger.
@@ -109,7 +112,7 @@ func (b *Book) Broken(now time.Duration, p peer.ID) {
 }
 
 // Proven reports whether the peer has brought us news, and that has not faded away.
-func (r Record) Proven() bool { return r.Kept > 0.1 }
+func (r Record) Proven() bool { return r.Kept > faded }
 
 func (b *Book) noteFirst(now time.Duration, r *Record, kept, broken float64) {
 	if !r.Proven() {
@@ -171,7 +174,27 @@ func (b *Book) Parted(now time.Duration, p peer.ID) {
 	if r := b.Of(now, p); !known || r.Kept > 1 || r.Broken > 0 || r.Invalid > 0 || r.Opinion != 0 {
 		return
 	}
-	last := len(b.records) - 1
+	b.remove(i)
+}
+
+// Sweep forgets the peers of which nothing is left to say. It looks once in each half-life.
+func (b *Book) Sweep(now time.Duration) {
+	if now-b.sweptAt < halfLife {
+		return
+	}
+	b.sweptAt = now
+	for i := len(b.records) - 1; i >= 0; i-- {
+		if r := b.records[i].fadedTo(now); r.Kept+r.Broken+r.Invalid <= faded && !b.pinned(r) {
+			b.remove(i)
+		}
+	}
+	b.records = slices.Clone(b.records)
+}
+
+func (b *Book) pinned(r Record) bool { return r.Opinion != 0 || b.Linked != nil && b.Linked(r.Peer) }
+
+func (b *Book) remove(i int) {
+	p, last := b.records[i].Peer, len(b.records)-1
 	b.records[i], b.index[b.records[last].Peer] = b.records[last], i
 	b.records[last], b.records = Record{}, b.records[:last]
 	delete(b.index, p)
@@ -198,7 +221,7 @@ func (b *Book) vacancy(now time.Duration) int {
 	for seen, left := 0, len(b.records); len(b.records) >= MaxPeers+b.opinions && seen < looks && left > 0; left-- {
 		b.hand = (b.hand + 1) % len(b.records)
 		r := b.records[b.hand].fadedTo(now)
-		if r.Opinion != 0 || b.Linked != nil && b.Linked(r.Peer) {
+		if b.pinned(r) {
 			continue
 		}
 		if seen++; math.Abs(r.Score()) < least {

@@ -73,3 +73,16 @@ func TestOnlyAPeerThatDidNextToNothingIsForgottenWhenItGoes(t *testing.T) {
 		t.Fatalf("%+v", all)
 	}
 }
+
+func TestFadedRecordsGoUnlessLinkedOrJudgedByTheApplication(t *testing.T) {
+	b := Book{Linked: func(p peer.ID) bool { return p == "neighbour" }}
+	for _, p := range []peer.ID{"gone", "neighbour", "favourite"} {
+		b.Broken(0, p)
+	}
+	b.SetOpinion(0, "favourite", 1)
+	b.Broken(time.Hour, "recent")
+	b.Sweep(time.Hour)
+	if all := b.All(time.Hour); len(all) != 3 || b.Of(time.Hour, "gone").Broken != 0 || b.Of(time.Hour, "recent").Broken != 1 {
+		t.Fatalf("%+v", all)
+	}
+}

@@ -233,6 +233,7 @@ func (t *Topic) Tick() {
 	t.tree.Tick(t.time())
 	t.ledger.tick()
 	t.readers.expire()
+	t.book.Sweep(t.now)
 }
 
 // Deadline returns when a step with a Tick is next due, or zero if none is.
