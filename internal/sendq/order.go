@@ -94,11 +94,11 @@ func (o *ordered) pop() (e entry) {
 	// A steady stream in one lane leaves the next a share.
 	switch {
 	case o.pieces.Len() > 0 && (o.dataBytes == 0 || o.piecesOwed >= piecesAfter):
-		e = o.pieces.PopFront()
+		e = popRare(&o.pieces)
 		o.pieceBytes, o.piecesOwed = o.pieceBytes-e.cost, 0
 		return e
 	case quiet < bulk || quiet < control && o.bulkOwed < maxQuietBytes:
-		e = o.quiet.PopFront()
+		e = popRare(&o.quiet)
 		if o.quietBytes -= e.cost; bulk < quiet {
 			o.bulkOwed += e.cost
 		}
@@ -111,6 +111,15 @@ func (o *ordered) pop() (e entry) {
 	}
 	if o.dataBytes -= e.cost; o.pieces.Len() > 0 {
 		o.piecesOwed += e.cost
+	}
+	return e
+}
+
+// popRare pops from a lane that is mostly empty, and keeps no room for it then.
+func popRare(lane *deque.Deque[entry]) entry {
+	e := lane.PopFront()
+	if lane.Len() == 0 {
+		*lane = deque.Deque[entry]{}
 	}
 	return e
 }
