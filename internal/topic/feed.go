@@ -64,6 +64,7 @@ type slot struct {
 	unjudged bool
 	stale    bool // the reader had had it when it came, so it is not judged
 	scanned  bool
+	spare    bool      // it is of use only if it is whole, and next in its source
 	lacks    int       // payloads that its keeper left out, and that we would have taken
 	asked    []*keeper // in vain, for a gap or for those before a batch
 	cost     int
@@ -126,6 +127,10 @@ func (f *Feed) Take() Event {
 			f.load()
 		}
 		s := f.next.PopFront()
+		if s.spare && !f.continuesWith(s) {
+			f.release(s)
+			continue
+		}
 		if f.keepsBack(s) {
 			continue
 		}
@@ -170,6 +175,11 @@ func (f *Feed) load() {
 func (f *Feed) pastIsOver() bool {
 	t := f.t
 	return !f.Finished() && t.past.doneAt > 0 && (!f.resumed || f.coveredUntil > 0 || !t.past.doubts)
+}
+
+func (f *Feed) continuesWith(s *slot) bool {
+	reached, _ := f.at.Reached(s.Source)
+	return s.First <= reached+1 && s.lacks == 0
 }
 
 // keepsBack returns s to the line if something must come first.

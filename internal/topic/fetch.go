@@ -48,6 +48,7 @@ type fetch struct {
 	from     instant // a scan is for what was published since
 	served   bool    // a keeper has been taken for the scan
 	covers   bool    // the keeper says that it has all of that
+	spare    bool    // it does not, and only adds to the neighbours' past: after a crash, its disk may be all that has a batch
 	best     *keeper // of those that do not, the one that has most
 	bestAge  instant
 }
@@ -275,14 +276,11 @@ func (x *fetch) onPage(m wire.Page) {
 			}
 			x.best, x.bestAge = nil, never
 		}
-		if !covers && x.liveSuffices() {
-			x.more = false
-			return
-		}
+		x.spare = !covers && x.liveSuffices()
 	} else if x.gap == nil {
 		x.covers = x.covers && (covers || !x.doubted && t.now-m.Complete <= t.instantOf(x.feed.at.From()))
 	}
-	if x.served = true; !x.covers {
+	if x.served = x.served || !x.spare; !x.covers && !x.spare {
 		x.admit()
 	}
 	if x.expected += m.Count; m.Count > 0 {
@@ -305,7 +303,7 @@ func (x *fetch) onStored(m wire.Stored) {
 	if via == "" {
 		via = t.cfg.Self.Publisher
 	}
-	s := f.charge(&slot{Event: messagesOf(b, via, t.now-m.Age), scanned: x.gap == nil})
+	s := f.charge(&slot{Event: messagesOf(b, via, t.now-m.Age), scanned: x.gap == nil, spare: x.spare})
 	if b.Lacks(t.cfg.MaxMessageSize) { // One keeper's refusal is not another's.
 		s.lacks, s.asked = b.Stubs, []*keeper{x.keeper}
 	}
