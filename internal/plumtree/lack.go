@@ -48,6 +48,7 @@ func (u *upstream) onLack(l *link, m wire.Lack) {
 	}
 	s := u.witness(l, m.Header)
 	if s == u.sources.own {
+		u.report.announce(s, l, m.Header.First)
 		return
 	}
 	if s.inquiry == nil {
@@ -71,6 +72,7 @@ func (u *upstream) answerLacks(s *source) {
 		if h.Depth < finalDepth && (en == nil || en.Batch.First != h.Header.First || en.Batch.StubDigest() == h.Stubs) {
 			u.env.Send(h.from.peer, wire.Lack{Header: h.Header, Stubs: h.Stubs, Depth: finalDepth})
 		}
+		u.report.announce(s, h.from, h.Header.First)
 		return true
 	})
 }

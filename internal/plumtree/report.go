@@ -222,6 +222,13 @@ func (r *reporter) tellHave(s *source, l *link, all bool) (left bool) {
 	return false
 }
 
+// announce tells l out of turn that we have got past seq, since a whole inquiry waits for it to ask us.
+func (r *reporter) announce(s *source, l *link, seq uint64) {
+	if e := s.edge(l); l.phase == open && !e.child && max(e.has, e.stated) < seq && seq <= s.delivered {
+		r.env.Send(l.peer, r.have(s, l))
+	}
+}
+
 // subtreeRead is how far we and our children, but for one, have read.
 func (t *tables) subtreeRead(s *source, except *link) uint64 {
 	read := s.read
