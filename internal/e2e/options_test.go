@@ -164,7 +164,11 @@ func TestTwoProtocolIDsOnOneHostAreIndependentNodes(t *testing.T) {
 
 func TestViewSizeBoundsTheNeighborsAndEveryoneStillHears(t *testing.T) {
 	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
-		members := joinAll(t, newSwarm(t, transport, 10).Nodes, gossip.WithViewSizes(4, 6))
+		swarm := newSwarm(t, transport, 10)
+		for _, n := range swarm.Nodes { // Or one may still be a client, which is served beside the view.
+			dialled(swarm.Network, n)
+		}
+		members := joinAll(t, swarm.Nodes, gossip.WithViewSizes(4, 6))
 		time.Sleep(30 * time.Second)
 		members[3].publish(t, 5, 1000)
 		for _, m := range members {
