@@ -76,7 +76,8 @@ func (d *Decoder) decodeKeeping(f *pb.Frame, source batch.Source) (Message, erro
 	switch kind := f.Kind.(type) {
 	case *pb.Frame_Keeper:
 		m := Keeper{Age: duration(kind.Keeper.GetAge())}
-		if record, ok := kind.Keeper.GetRecord(), true; len(record) > 0 {
+		if record := kind.Keeper.GetRecord(); len(record) > 0 {
+			var ok bool
 			if m.Contact, ok = d.open(record); !ok {
 				return Unknown{}, nil
 			}
