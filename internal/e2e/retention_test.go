@@ -373,3 +373,24 @@ func TestPayloadThatOneKeeperRefusedIsFetchedFromAnother(t *testing.T) {
 		join(t, net.AddNode(), via(small.Node), gossip.WithViewSizes(1, 0), gossip.WithReplay(11*time.Minute)).expectCaughtUpWith(t, p)
 	})
 }
+
+func TestReaderGetsWhatOnlyTheDiskOfACrashedKeeperHas(t *testing.T) {
+	onSimnet(t, func(t *testing.T, tr testutil.Transport) {
+		net, disk := newNetwork(t, tr), newDisk()
+		keeper := disk.keep(t, net)
+		time.Sleep(time.Second)
+		reader := linkTo(t, net, keeper)
+		p := join(t, net.AddNode(), via(keeper.Node), gossip.WithPublishOnly(), gossip.WithDurable())
+		exchange(t, []*member{p}, []*member{reader})
+		cursor := reader.stop(t)
+		p.publish(t, 5, 8)
+		must(t, p.Shutdown(soon(t)))
+		keeper.Kill()
+		time.Sleep(time.Second)
+
+		keeper = disk.keep(t, net)
+		linkTo(t, net, keeper) // It is too young to say what the keeper has missed, which leaves that in doubt.
+		reader = resume(t, reader, cursor, net.AddNode(), via(keeper.Node))
+		must(t, reader.hear(within(t, time.Minute), p.ID(), p.sent))
+	})
+}
