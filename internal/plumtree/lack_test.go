@@ -57,7 +57,7 @@ func TestMemberThatHasPayloadStaysSilentAndOneThatWentOnSaysSo(t *testing.T) {
 	s.expect()
 	s.lackFrom("b", 2, 0)
 	s.lackFrom("b", 2, finalDepth) // An answer gets none, or two members would never stop.
-	s.expect("b: lack 2 depth 6")
+	s.expect("b: lack 2 depth 6", "b: have 1-2 age 0s")
 }
 
 func TestLacksLeaveBoundedState(t *testing.T) {

@@ -127,7 +127,7 @@ func (f *Feed) Take() Event {
 			f.load()
 		}
 		s := f.next.PopFront()
-		if s.spare && !f.continuesWith(s) {
+		if f.leavesToLive(s) {
 			f.release(s)
 			continue
 		}
@@ -177,9 +177,13 @@ func (f *Feed) pastIsOver() bool {
 	return !f.Finished() && t.past.doneAt > 0 && (!f.resumed || f.coveredUntil > 0 || !t.past.doubts)
 }
 
-func (f *Feed) continuesWith(s *slot) bool {
-	reached, _ := f.at.Reached(s.Source)
-	return s.First <= reached+1 && s.lacks == 0
+// leavesToLive reports whether a keeper's batch could take the position past earlier ones that the live subscription is owed.
+func (f *Feed) leavesToLive(s *slot) bool {
+	if !s.scanned || s.First == 0 {
+		return false
+	}
+	reached, listed := f.at.Reached(s.Source)
+	return s.spare && (s.First > reached+1 || s.lacks > 0) || !listed && !f.resumed && f.caughtUpDue && f.t.wallAt(s.born).After(f.opened)
 }
 
 // keepsBack returns s to the line if something must come first.
@@ -224,9 +228,6 @@ func (f *Feed) passes(s *slot) bool {
 		return true
 	}
 	reached, listed := f.at.Reached(s.Source)
-	if s.scanned && !listed && !f.resumed && f.caughtUpDue && f.t.wallAt(s.born).After(f.opened) {
-		return false // The keeper may lack earlier ones that the live subscription is owed.
-	}
 	if f.merges && f.hasHad(s) || s.stale {
 		if listed || f.toldCut || !f.at.Cut() {
 			return false
