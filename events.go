@@ -281,4 +281,19 @@ type TopicStats struct {
 
 	// Fetched counts the messages that were read from stores, our own included.
 	Fetched uint64
+	// Keepers is how many other members are known to retain the topic, up to 8.
+	Keepers int
+	// StoredBytes counts against the size of [WithRetention]. StoreFailing says that [Topic.StoreErr] is not nil.
+	StoredBytes  int64
+	StoreFailing bool
+
+	// Of the Published, Unconfirmed wait for a neighbour's word, and Undelivered were refused or given up.
+	Unconfirmed, Undelivered uint64
+	// UnreadBytes wait for the subscription that is furthest behind.
+	UnreadBytes int64
+	// TurnedAway counts the links that were refused or ended for want of room: for another
+	// client (see [WithMaxClients]), or for another peer on one IP address.
+	TurnedAway uint64
+	// Messages over 64 KiB travel in pieces of 32 KiB.
+	PiecesReceived, PiecesServed uint64
 }

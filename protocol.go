@@ -353,6 +353,9 @@ func (n *Node) Stats() Stats {
 				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, Uncertain: s.Uncertain,
 				HistoryBytes: int64(core.Usage().Total), Doubted: doubted, Shunned: shunned,
 				Deferred: s.Judged.Deferred, Invalid: s.Judged.Invalid, Excess: s.Judged.Excess, Repeats: s.Judged.Repeats, Fetched: s.Fetched,
+				Keepers: core.Keepers(), StoredBytes: t.StoredBytes(), StoreFailing: core.DiskError() != nil,
+				Unconfirmed: core.Unconfirmed(), Undelivered: s.Undelivered, UnreadBytes: int64(core.UnreadBytes()),
+				TurnedAway: s.TurnedAway, PiecesReceived: s.PiecesReceived, PiecesServed: s.PiecesServed,
 			}
 		}
 		t.Unlock()

@@ -57,15 +57,14 @@ func NewCollector(node *gossip.Node, opts ...Option) prometheus.Collector {
 		return invalid{errors.New("gossip metrics: WithTopicLabel's function is nil")}
 	}
 	c.perNode = describe(nodeFamilies, c.name)
-	c.perTopic = describe(topicFamilies, c.name, "topic")
+	c.topics.series = describe(topicFamilies, c.name, "topic")
 	return c
 }
 
 type collector struct {
-	node     *gossip.Node
-	name     string
-	perNode  []series[gossip.Stats]
-	perTopic []series[gossip.TopicStats]
+	node    *gossip.Node
+	name    string
+	perNode []series[gossip.Stats]
 
 	mu     sync.Mutex // held across Stats, so that overlapping scrapes are added in order
 	topics *topicTotals
@@ -75,7 +74,7 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 	for _, s := range c.perNode {
 		descs <- s.desc
 	}
-	for _, s := range c.perTopic {
+	for _, s := range c.topics.series {
 		descs <- s.desc
 	}
 }
@@ -87,11 +86,11 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	c.mu.Unlock()
 
 	for _, s := range c.perNode {
-		metrics <- s.metric(stats)
+		metrics <- s.metric(s.value(stats))
 	}
 	for label, total := range totals {
-		for _, s := range c.perTopic {
-			metrics <- s.metric(total, label)
+		for i, s := range c.topics.series {
+			metrics <- s.metric(total[i], label)
 		}
 	}
 }

@@ -121,6 +121,38 @@ var topicFamilies = []family[gossip.TopicStats]{{
 		"excess":  func(s gossip.TopicStats) float64 { return float64(s.Excess) },
 		"repeats": func(s gossip.TopicStats) float64 { return float64(s.Repeats) },
 	},
+}, {
+	name: "topic_unconfirmed_messages", help: "Messages of this node that wait for a confirmation.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Unconfirmed) },
+}, {
+	name: "topic_undelivered_total", help: "Messages of this node that were refused or given up.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Undelivered) },
+}, {
+	name: "topic_unread_bytes", help: "Bytes that wait for the subscription that is furthest behind.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.UnreadBytes) },
+}, {
+	name: "topic_turned_away_total", help: "Links refused or ended for want of room for a client, or on an address.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.TurnedAway) },
+}, {
+	name: "topic_pieces_received_total", help: "Pieces of large messages that this node pulled.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.PiecesReceived) },
+}, {
+	name: "topic_pieces_served_total", help: "Pieces of large messages that this node supplied.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.PiecesServed) },
+}, {
+	name: "topic_keepers", help: "Other members that are known to retain the topic.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.Keepers) },
+}, {
+	name: "topic_stored_bytes", help: "Bytes that this node retains of the topic.",
+	value: func(s gossip.TopicStats) float64 { return float64(s.StoredBytes) },
+}, {
+	name: "topic_store_failing", help: "1 while writes to the store fail or hang.",
+	value: func(s gossip.TopicStats) float64 {
+		if s.StoreFailing {
+			return 1
+		}
+		return 0
+	},
 }}
 
 // series is a family with every label but the topic filled in.
@@ -151,8 +183,8 @@ func describe[S any](families []family[S], node string, variable ...string) []se
 	return all
 }
 
-func (s series[S]) metric(stats S, labels ...string) prometheus.Metric {
-	m, err := prometheus.NewConstMetric(s.desc, s.kind, s.value(stats), labels...)
+func (s series[S]) metric(value float64, labels ...string) prometheus.Metric {
+	m, err := prometheus.NewConstMetric(s.desc, s.kind, value, labels...)
 	if err != nil {
 		return prometheus.NewInvalidMetric(s.desc, err)
 	}

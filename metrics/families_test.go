@@ -4,13 +4,11 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-
-	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
 
-// checkFields sets each number in S in turn. Exactly one series must show it,
+// checkFields sets each figure in S in turn. Exactly one series must show it,
 // and that series must be named after the field.
-func checkFields[S any](t *testing.T, families []family[S], pass func(S) S) {
+func checkFields[S any](t *testing.T, families []family[S]) {
 	var stats S
 	var visit func(v reflect.Value)
 	visit = func(v reflect.Value) {
@@ -20,10 +18,16 @@ func checkFields[S any](t *testing.T, families []family[S], pass func(S) S) {
 				visit(value)
 			case reflect.Map: // PerTopic has its own families
 			default:
-				value.Set(reflect.ValueOf(7).Convert(field.Type))
+				want := 7.0
+				if value.Kind() == reflect.Bool {
+					want = 1
+					value.SetBool(true)
+				} else {
+					value.Set(reflect.ValueOf(want).Convert(field.Type))
+				}
 				var shown []string
 				for _, s := range describe(families, "") {
-					if s.value(pass(stats)) == 7 {
+					if s.value(stats) == want {
 						shown = append(shown, strings.ReplaceAll(s.desc.String(), "_", ""))
 					}
 				}
@@ -38,8 +42,6 @@ func checkFields[S any](t *testing.T, families []family[S], pass func(S) S) {
 }
 
 func TestEveryStatisticHasItsOwnSeries(t *testing.T) {
-	checkFields(t, nodeFamilies, func(s gossip.Stats) gossip.Stats { return s })
-	checkFields(t, topicFamilies, func(s gossip.TopicStats) gossip.TopicStats {
-		return newTopicTotals().update(map[string]gossip.TopicStats{"news": s})["news"]
-	})
+	checkFields(t, nodeFamilies)
+	checkFields(t, topicFamilies)
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
 
@@ -17,11 +19,12 @@ const overflowLabel = "(other)"
 // topic added since the last scrape, since a plain sum would fall when a topic
 // is left, and Prometheus would read that as a restart.
 type topicTotals struct {
-	limit int
-	group func(topic string) string
+	limit  int
+	group  func(topic string) string
+	series []series[gossip.TopicStats]
 
 	previous map[string]gossip.TopicStats // by topic
-	totals   map[string]gossip.TopicStats // by label
+	totals   map[string][]float64         // by label, a value for each series
 	named    int                          // labels other than overflowLabel
 }
 
@@ -29,23 +32,30 @@ func newTopicTotals() *topicTotals {
 	return &topicTotals{
 		limit:  defaultMaxTopics,
 		group:  func(topic string) string { return topic },
-		totals: make(map[string]gossip.TopicStats),
+		totals: make(map[string][]float64),
 	}
 }
 
-// update takes statistics by topic and returns them by label.
-func (t *topicTotals) update(current map[string]gossip.TopicStats) map[string]gossip.TopicStats {
-	for label, total := range t.totals {
-		total.Neighbors, total.Clients, total.Servers, total.HistoryBytes = 0, 0, 0, 0
-		total.Doubted, total.Shunned, total.Deferred = 0, 0, 0
-		t.totals[label] = total
+// update takes statistics by topic, and returns the values by label. It leaves earlier results as they are.
+func (t *topicTotals) update(current map[string]gossip.TopicStats) map[string][]float64 {
+	t.totals = maps.Clone(t.totals)
+	for label, old := range t.totals {
+		t.totals[label] = make([]float64, len(old))
+		for i, s := range t.series {
+			if s.kind == prometheus.CounterValue {
+				t.totals[label][i] = old[i]
+			}
+		}
 	}
 	for _, topic := range slices.Sorted(maps.Keys(current)) {
 		label := t.claim(escape(t.group(topic)))
-		t.totals[label] = add(t.totals[label], t.previous[topic], current[topic])
+		if t.totals[label] == nil {
+			t.totals[label] = make([]float64, len(t.series))
+		}
+		t.add(t.totals[label], t.previous[topic], current[topic])
 	}
 	t.previous = current
-	return maps.Clone(t.totals)
+	return t.totals
 }
 
 func (t *topicTotals) claim(label string) string {
@@ -59,30 +69,16 @@ func (t *topicTotals) claim(label string) string {
 	return label
 }
 
-// add returns total with one topic's gauges, and the growth of its counters.
-func add(total, before, now gossip.TopicStats) gossip.TopicStats {
-	total.Neighbors += now.Neighbors
-	total.Clients += now.Clients
-	total.Servers += now.Servers
-	total.HistoryBytes += now.HistoryBytes
-	total.Doubted += now.Doubted
-	total.Shunned += now.Shunned
-	total.Deferred += now.Deferred
-
-	sums, was, is := counters(&total), counters(&before), counters(&now)
-	for i := range is {
-		if *is[i] < *was[i] {
-			before = gossip.TopicStats{} // the topic was left and joined again
+// add adds one topic's gauges to a total, and the growth of its counters.
+func (t *topicTotals) add(total []float64, before, now gossip.TopicStats) {
+	rejoined := slices.ContainsFunc(t.series, func(s series[gossip.TopicStats]) bool {
+		return s.kind == prometheus.CounterValue && s.value(now) < s.value(before)
+	})
+	for i, s := range t.series {
+		if total[i] += s.value(now); s.kind == prometheus.CounterValue && !rejoined {
+			total[i] -= s.value(before)
 		}
 	}
-	for i := range is {
-		*sums[i] += *is[i] - *was[i]
-	}
-	return total
-}
-
-func counters(s *gossip.TopicStats) []*uint64 {
-	return []*uint64{&s.Published, &s.Delivered, &s.Copies, &s.Repairs, &s.Lagged, &s.Expired, &s.Rejected, &s.Uncertain, &s.Invalid, &s.Excess, &s.Repeats, &s.Fetched}
 }
 
 // escape quotes a name unless it is plain text. A label must be UTF-8, which a

@@ -22,6 +22,7 @@ type Log struct {
 	bytes uint64
 
 	damage atomic.Uint64 // the latest stamp of anything that we could not read
+	size   atomic.Uint64 // the total of the head's accounts
 
 	mu       sync.RWMutex // the writer changes the next three under it, and never holds it for IO
 	head     head
@@ -41,6 +42,9 @@ func (l *Log) Cursor() []byte {
 	defer l.mu.RUnlock()
 	return slices.Clone(l.head.cursor)
 }
+
+// Size returns the bytes that count against the log's limit. It never waits for the disk.
+func (l *Log) Size() int64 { return int64(l.size.Load()) }
 
 // lose notes that messages born up to then may be unreadable.
 func (l *Log) lose(born stamp) {

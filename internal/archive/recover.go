@@ -31,6 +31,7 @@ func (s *Store) Topic(ctx context.Context, name string, age time.Duration, bytes
 		return nil, fmt.Errorf("opening a topic in the store: %w", err)
 	}
 	l.recovered = len(l.pending) > 0
+	l.size.Store(l.head.accounts.total())
 	return l, nil
 }
 

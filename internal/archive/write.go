@@ -142,6 +142,7 @@ func (e *edit) finish(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.fresh, l.head, l.pending = l.head.next, e.head, e.changes
+	l.size.Store(l.head.accounts.total())
 	for _, s := range segments {
 		switch i, exists := l.find(s.id); {
 		case exists && s.bytes == 0:

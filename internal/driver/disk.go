@@ -175,3 +175,11 @@ func (d *Disk) Queued(id peer.ID) int {
 	}
 	return 0
 }
+
+// StoredBytes returns the size of the topic's log, or 0 if it has none.
+func (t *Topic) StoredBytes() int64 {
+	if t.cfg.Disk == nil {
+		return 0
+	}
+	return t.cfg.Disk.log.Size()
+}

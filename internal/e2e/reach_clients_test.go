@@ -142,6 +142,9 @@ func TestClientBeyondTheBoundLearnsWhyAndGetsTheNextPlace(t *testing.T) {
 		awaitNeighbors(t, 1, first)
 		second := join(t, net.AddNode(testutil.WithNoListenAddrs()), via(server.Node))
 		expectErrorText(t, second.topic.WaitNeighbors(soon(t), 1), server.ID().String()+": it has no room for another client")
+		if turned := server.stats().TurnedAway; turned == 0 || first.stats().TurnedAway != 0 {
+			t.Errorf("the server has turned %d away, and its client %d", turned, first.stats().TurnedAway)
+		}
 		must(t, first.topic.Leave(soon(t)))
 		awaitNeighbors(t, 1, second)
 	})

@@ -186,8 +186,10 @@ func TestDiskThatHangsIsReported(t *testing.T) {
 		exchange(t, []*member{p}, []*member{keeper})
 		time.Sleep(70 * time.Second)
 		expectErrorText(t, keeper.topic.StoreErr(), "has not finished a write")
+		must(t, expectEqual("StoreFailing while it hangs", keeper.stats().StoreFailing, true))
 		disk.hung.Store(false)
 		must(t, p.topic.Flush(soon(t)))
+		must(t, expectEqual("StoreFailing afterwards", keeper.stats().StoreFailing, false))
 		must(t, keeper.topic.StoreErr())
 	})
 }

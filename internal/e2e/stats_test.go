@@ -28,7 +28,7 @@ func TestStatsCountEveryMessageByItsFate(t *testing.T) {
 		if got.HistoryBytes < 1000 || got.HistoryBytes > 10_000 || stats.HistoryBytes != got.HistoryBytes {
 			t.Errorf("the topic holds %d bytes and the node %d", got.HistoryBytes, stats.HistoryBytes)
 		}
-		want := gossip.TopicStats{Neighbors: 1, Published: 7, Delivered: 5, Copies: 8, Repairs: 3, Expired: 4, Rejected: 1, HistoryBytes: got.HistoryBytes}
+		want := gossip.TopicStats{Neighbors: 1, Published: 7, Unconfirmed: 7, Delivered: 5, Copies: 8, Repairs: 3, Expired: 4, Rejected: 1, HistoryBytes: got.HistoryBytes}
 		if got != want || stats.Topics != 2 || stats.Streams != 1 || stats.Duplicates != 2 || stats.PerTopic["idle"] != (gossip.TopicStats{}) {
 			t.Errorf("got %+v\nwant the topic's to be %+v", stats, want)
 		}
@@ -47,6 +47,51 @@ func TestStatsCountEveryMessageByItsFate(t *testing.T) {
 		if stats = m.Stats(); len(stats.PerTopic) > 0 || stats.HistoryBytes != 0 || stats.QueuedBytes != 0 || stats.Duplicates != 2 {
 			t.Errorf("after leaving: %+v", stats)
 		}
+	})
+}
+
+func TestStatsFollowOurMessagesToTheirOutcome(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := newNetwork(t, transport)
+		p := join(t, net.AddNode())
+		expect := func(unconfirmed, undelivered uint64) {
+			t.Helper()
+			if s := p.stats(); s.Unconfirmed != unconfirmed || s.Undelivered != undelivered {
+				t.Fatalf("%d unconfirmed and %d undelivered, want %d and %d", s.Unconfirmed, s.Undelivered, unconfirmed, undelivered)
+			}
+		}
+		for _, text := range []string{"ham", "spam", "ham"} {
+			must(t, p.topic.Publish(t.Context(), []byte(text)))
+		}
+		expect(3, 0)
+		join(t, net.AddNode(), via(p.Node), gossip.WithValidator(refuseSpam))
+		must(t, expectEqual("undelivered by Flush", undelivered(p.topic.Flush(soon(t))), 1))
+		expect(0, 1)
+	})
+}
+
+func TestStatsShowALargeMessageInPiecesUnreadAndStored(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		const size, pieces = 1 << 20, 32
+		net, disk := newNetwork(t, transport), newDisk()
+		keeper := disk.keep(t, net)
+		p := join(t, net.AddNode(), via(keeper.Node), gossip.WithDurable())
+		awaitNeighbors(t, 1, p)
+		p.publish(t, 1, size)
+		must(t, p.topic.Flush(soon(t)))
+
+		about := func(bytes int64) bool { return bytes >= size && bytes < size*11/10 }
+		if s := p.stats(); s.PiecesServed != pieces || s.PiecesReceived != 0 || s.Keepers != 1 || s.StoredBytes != 0 {
+			t.Errorf("the publisher has %+v", s)
+		}
+		kept := keeper.stats()
+		if kept.PiecesReceived != pieces || kept.PiecesServed != 0 || kept.Keepers != 0 || !about(kept.StoredBytes) || !about(kept.UnreadBytes) {
+			t.Errorf("the keeper has %+v", kept)
+		}
+		keeper.expectAll(t, p)
+		must(t, expectEqual("bytes unread after reading", keeper.stats().UnreadBytes, 0))
+		keeper.stop(t)
+		must(t, expectEqual("bytes stored after a restart", disk.keep(t, net).stats().StoredBytes, kept.StoredBytes))
 	})
 }
 

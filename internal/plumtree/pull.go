@@ -140,6 +140,7 @@ func (u *upstream) onPiece(l *link, m wire.Piece) {
 		u.pull(l)
 		return
 	}
+	u.counters.PiecesReceived++
 	u.notePace(l, p)
 	if l.dataAt = u.now; !a.over() && a.pieces[m.Index] == nil {
 		u.cfg.Standing.Kept(u.now, l.peer, 0)

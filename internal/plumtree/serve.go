@@ -68,6 +68,7 @@ func (d *downstream) onPull(l *link, m wire.Pull) {
 	}
 	if answer.Bytes != nil {
 		l.pullCredit, d.servedAt = l.pullCredit-1, d.now
+		d.counters.PiecesServed++
 	}
 	d.env.Send(l.peer, answer)
 }

@@ -90,6 +90,8 @@ type Counters struct {
 	Copies     uint64 // all of them
 	Duplicates uint64 // those that it had already
 	Repairs    uint64 // new ones that it had to ask for
+
+	PiecesReceived, PiecesServed uint64
 }
 
 // An instant is a time, counted from the making of the Tree.
@@ -117,6 +119,7 @@ type tables struct {
 	capacity int // HistoryBytes, or less while memory is short
 	load     load
 	servedAt instant // when we last sent a piece
+	counters Counters
 }
 
 // A Tree is one node's part in the broadcast trees of a topic.
@@ -176,7 +179,7 @@ func (t *Tree) Leap(now time.Time, d time.Duration) {
 }
 
 // Counters returns the totals so far.
-func (t *Tree) Counters() Counters { return t.up.counters }
+func (t *Tree) Counters() Counters { return t.counters }
 
 // Parent returns the neighbour that feeds us a source, or "".
 func (t *Tree) Parent(id batch.Source) peer.ID {

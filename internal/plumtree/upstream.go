@@ -18,13 +18,12 @@ type upstream struct {
 	down   *downstream
 	report *reporter
 
-	buffer   buffer
-	repairs  worklist              // the sources that wait for something
-	pending  map[peer.ID][]*source // by publisher, those with a pendingSince
-	notices  notices
-	pulling  pulling
-	counters Counters
-	resumed  bool
+	buffer  buffer
+	repairs worklist              // the sources that wait for something
+	pending map[peer.ID][]*source // by publisher, those with a pendingSince
+	notices notices
+	pulling pulling
+	resumed bool
 
 	usualDelay time.Duration // from asking anyone to getting a batch
 	delays     int           // how many that is the mean of

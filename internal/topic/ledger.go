@@ -52,6 +52,7 @@ type ledger struct {
 	env       Env
 	tree      *plumtree.Tree
 	history   *history.Store
+	stats     *Stats
 	capacity  int // of the history now
 
 	lanes    [lanes]lane
@@ -221,6 +222,7 @@ func (l *ledger) settle(index int, seq uint64, outcome Outcome) {
 		lost := outcome == Refused || outcome == Abandoned
 		if lost {
 			l.refused = outcome == Refused
+			l.stats.Undelivered += n
 		}
 		if h := r.handle; !h.Ended() { // One that has ended has counted these as lost.
 			if h.pending -= n; lost {

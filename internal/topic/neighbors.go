@@ -80,6 +80,9 @@ func (e viewEnv) Send(to wire.Contact, m wire.Membership) {
 	if _, ok := m.(wire.Request); ok && e.t.neighbors.find(to.ID) == nil {
 		e.t.setbacks.asked(to.ID)
 	}
+	if d, ok := m.(wire.Disconnect); ok && d.Reason == wire.Full {
+		e.t.stats.TurnedAway++
+	}
 	e.t.sendFor(usedByView, to, m)
 }
 

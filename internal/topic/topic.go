@@ -139,16 +139,6 @@ type Topic struct {
 	stats        Stats
 }
 
-// Stats counts messages since the topic was joined.
-type Stats struct {
-	plumtree.Counters
-	Published, Delivered      uint64
-	Lagged, Expired, Rejected uint64
-	Uncertain                 uint64 // gaps, not messages
-	Fetched                   uint64 // from keepers, ourselves included
-	Judged                    judge.Counters
-}
-
 // New returns the Topic of a node that joins now.
 func New(now time.Time, cfg Config, env Env) *Topic {
 	t := &Topic{cfg: cfg, env: env, step: step{origin: now}, history: new(history.Store), uses: make(map[peer.ID]use)}
@@ -172,7 +162,7 @@ func New(now time.Time, cfg Config, env Env) *Topic {
 		Retains: cfg.Retention.Disk != nil, Replay: replay, Timeout: cfg.Timeout, Validate: cfg.judges(), EarlyRelay: cfg.relaysEarly(), Lenient: !cfg.Validate, Standing: &t.book,
 	}, t.history, treeEnv{env, t})
 	t.startJudging(replay)
-	t.ledger = ledger{cfg: &t.cfg, step: &t.step, env: env, neighbors: &t.neighbors, tree: t.tree, history: t.history, capacity: cfg.HistoryBytes}
+	t.ledger = ledger{cfg: &t.cfg, step: &t.step, env: env, neighbors: &t.neighbors, tree: t.tree, history: t.history, stats: &t.stats, capacity: cfg.HistoryBytes}
 	t.readers = readers{step: &t.step, history: t.history, stats: &t.stats, age: cfg.HistoryAge, capacity: cfg.HistoryBytes}
 	if resumed != nil {
 		t.resume(resumed)
@@ -372,14 +362,6 @@ func (t *Topic) Contacts() int { return t.view.Contacts() }
 
 // Parent returns the neighbour that feeds us a source, or "".
 func (t *Topic) Parent(id batch.Source) peer.ID { return t.tree.Parent(id) }
-
-// Stats returns the figures so far. It may be called at any time.
-func (t *Topic) Stats() Stats {
-	if t.tree != nil {
-		t.stats.Counters, t.stats.Judged = t.tree.Counters(), t.judge.Counters()
-	}
-	return t.stats
-}
 
 // treeEnv passes what the Tree delivers on to the readers.
 type treeEnv struct {
