@@ -1,6 +1,7 @@
 package plumtree
 
 import (
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -271,4 +272,17 @@ func TestFeederThatAnnouncesInsteadOfSendingIsGraftedAgain(t *testing.T) {
 	s.expect("a: graft 1")
 	s.dataFrom("a", 2, 3)
 	s.expect("deliver 2", "deliver 3")
+}
+
+// Silence would leave a publisher that needs our word waiting for the history's age.
+func TestPublisherIsToldThatWeNeedNothingOfWhatWeHaveResumedAfter(t *testing.T) {
+	s := newScript(t, nil)
+	s.ResumeFrom(0, maps.All(map[Position]time.Duration{{pub, 8}: 0}))
+	s.meet("a", time.Hour)
+	s.meet("pub", time.Hour)
+	s.taken()
+	s.quiet = nil
+	s.haveFrom("a", 1, 8)
+	s.haveFrom("pub", 1, 8)
+	s.expect("pub: confirm 8 but [{1 8}]")
 }

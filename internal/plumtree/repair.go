@@ -25,7 +25,7 @@ const (
 
 func (u *upstream) onHave(l *link, m wire.Have) {
 	if u.sources.byID[m.Source] == nil && m.Watermark > 0 && u.sources.bookmarks.find(m.Source).reached >= m.Watermark {
-		if l.intent == leaving { // It waits to hear that we need none of it.
+		if l.intent == leaving || l.peer == m.Source.Publisher { // It waits to hear that we need none of it.
 			u.env.Send(l.peer, wire.Confirm{Source: m.Source, Watermark: m.Watermark, Refused: []wire.Span{{First: 1, Last: m.Watermark}}})
 		}
 		return
