@@ -1,8 +1,8 @@
 import js from '@eslint/js'
-import { defineConfig, globalIgnores } from 'eslint/config'
+import { defineConfig } from 'eslint/config'
 import ts from 'typescript-eslint'
 
-export default defineConfig(globalIgnores(['src/leaf/gen']), js.configs.recommended, {
+export default defineConfig(js.configs.recommended, {
   files: ['src/**/*.ts'],
   extends: [ts.configs.strictTypeChecked, ts.configs.stylisticTypeChecked],
   languageOptions: { parserOptions: { projectService: true } },

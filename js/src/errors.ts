@@ -18,3 +18,14 @@ export class ClosedError extends Error {
 export class CursorError extends Error {
   override readonly name = 'CursorError'
 }
+
+export function asError(cause: unknown): Error {
+  return cause instanceof Error ? cause : new Error(String(cause))
+}
+
+export function checkInteger(what: string, value: number, least: number, most: number): number {
+  if (!Number.isInteger(value) || value < least || value > most) {
+    throw new RangeError(`${what} must be a whole number from ${least} to ${most}, not ${String(value)}`)
+  }
+  return value
+}

@@ -3,34 +3,40 @@ import { create, fromBinary, toBinary, type MessageInitShape } from '@bufbuild/p
 import * as Digest from 'multiformats/hashes/digest'
 import * as varint from 'uint8-varint'
 import { Uint8ArrayList } from 'uint8arraylist'
-import { FrameSchema, NameSchema, type Frame, type Name } from './gen/gossip_pb.js'
+import { FrameSchema, NameSchema, type Frame, type Name } from '../../gen/gossip_pb.js'
+import { concat, copy } from './bytes.ts'
 
-export const maxMessageSize = 1 << 20
+export const maxBatchBytes = 256 << 10
+export const maxSeq = 2n ** 62n
 export const maxSpans = 2048
 const maxHelloBytes = 8 << 10
-const maxFrameBytes = maxMessageSize + (80 << 10)
+const maxFrameOverhead = 80 << 10
 const maxContacts = 16
 const maxSlot = 4096
 const maxVarintBytes = 5 // no length or size in the protocol needs more
 
-const topicKinds = new Set<unknown>(['request', 'accept', 'disconnect', 'forwardJoin', 'shuffle', 'ask', 'answer'])
-const sourceKinds = new Set<unknown>(['data', 'scout', 'graft', 'prune', 'have', 'confirm'])
+/** The bits of Hello.features that we speak. */
+export const Feature = { accounting: 1n, roles: 2n, keeping: 32n } as const
+
+const streamKinds = new Set<Kind['case']>([undefined, 'hello', 'progress', 'goodbye', 'ack'])
+const sourceKinds = new Set<Kind['case']>([
+  'data', 'scout', 'graft', 'prune', 'have', 'confirm', 'notice', 'lack', 'outline', 'holding', 'pull', 'piece', 'stored',
+])
 
 /** A Violation says that the peer broke the protocol. */
-export class Violation extends Error {}
+export class Violation extends Error {
+  override readonly name = 'Violation'
+}
 
 export type FrameInit = MessageInitShape<typeof FrameSchema>
+export type Kind = NonNullable<Exclude<FrameInit, { $typeName: string }>['kind']>
 
 /** A NamedFrame has its slot resolved. The name is empty if the frame has none. */
-export type NamedFrame = Frame & { name: Name }
-
-export function sameBytes(a: Uint8Array, b: Uint8Array): boolean {
-  return Buffer.compare(a, b) === 0
-}
+export type NamedFrame = Frame & { name: Name; size: number }
 
 export function encodeFrame(frame: FrameInit): Uint8Array {
   const bytes = toBinary(FrameSchema, create(FrameSchema, frame))
-  return Buffer.concat([varint.encode(bytes.length), bytes])
+  return concat(varint.encode(bytes.length), bytes)
 }
 
 /** Returns the varint that bytes start with, or undefined if it is incomplete. */
@@ -51,7 +57,12 @@ export function peekVarint(bytes: Uint8ArrayList): { value: number; length: numb
 export class FrameReader {
   readonly #buffer = new Uint8ArrayList()
   readonly #slots = new Map<number, Name>()
+  readonly #maxFrameBytes: number
   #limit = maxHelloBytes
+
+  constructor(maxMessageSize: number) {
+    this.#maxFrameBytes = Math.max(maxMessageSize, maxBatchBytes) + maxFrameOverhead
+  }
 
   get midFrame(): boolean {
     return this.#buffer.length > 0
@@ -68,10 +79,10 @@ export class FrameReader {
       if (this.#buffer.length < end) {
         return
       }
-      const frame = decode(this.#buffer.subarray(prefix.length, end))
+      const frame = decode(copy(this.#buffer.subarray(prefix.length, end)))
       this.#buffer.consume(end)
-      this.#limit = maxFrameBytes
-      yield checked({ ...frame, name: this.#resolve(frame) })
+      this.#limit = this.#maxFrameBytes
+      yield checked({ ...frame, name: this.#resolve(frame), size: end })
     }
   }
 
@@ -85,7 +96,7 @@ export class FrameReader {
     if (name) {
       // A decoded name is a view of its frame, which a slot must not keep alive.
       const { topic, publisher, epoch } = name
-      this.#slots.set(slot, create(NameSchema, { topic: Buffer.from(topic), publisher: Buffer.from(publisher), epoch }))
+      this.#slots.set(slot, create(NameSchema, { topic: copy(topic), publisher: copy(publisher), epoch }))
     }
     const stored = this.#slots.get(slot)
     if (!stored) {
@@ -108,8 +119,7 @@ function checked(frame: NamedFrame): NamedFrame {
   if (name.topic.length > 255 || name.publisher.length > 64) {
     throw new Violation('a name is too long')
   }
-  const hasTopic = name.topic.length > 0
-  if ((topicKinds.has(kind.case) && !hasTopic) || (sourceKinds.has(kind.case) && !(hasTopic && isPeerId(name.publisher)))) {
+  if ((!streamKinds.has(kind.case) && name.topic.length === 0) || (sourceKinds.has(kind.case) && !isPeerId(name.publisher))) {
     throw new Violation(`a frame of kind ${String(kind.case)} lacks its name`)
   }
   if ((kind.case === 'disconnect' || kind.case === 'shuffle') && kind.value.contacts.length > maxContacts) {
@@ -131,5 +141,6 @@ function isPeerId(bytes: Uint8Array): boolean {
 }
 
 function areSpans(seqs: bigint[]): boolean {
-  return seqs.length % 2 === 0 && seqs.length <= 2 * maxSpans && seqs.every((seq, i) => seq >= (seqs[i - 1] ?? 0n))
+  const rises = (seq: bigint, i: number): boolean => seq <= maxSeq && seq >= (seqs[i - 1] ?? 0n) + (i % 2 === 0 ? 1n : 0n)
+  return seqs.length % 2 === 0 && seqs.length <= 2 * maxSpans && seqs.every(rises)
 }

@@ -1,7 +1,0 @@
-version: v2
-clean: true
-inputs:
-  - directory: ../../pb
-plugins:
-  - local: protoc-gen-es
-    out: src/leaf/gen
