@@ -1,0 +1,92 @@
+package roster
+
+import (
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/card"
+)
+
+// enoughWatchers is how many neighbours a member must have for us to leave it to the others.
+const enoughWatchers = 3
+
+type neighbor struct {
+	id peer.ID
+	card.Header
+	spoke  bool
+	missed bool
+	heard  time.Time
+
+	changed  time.Time // its digest
+	differs  time.Time // since when its digest has not been ours; zero while it is
+	asked    time.Time
+	patience time.Duration // after asked; it grows while asking brings nothing
+}
+
+func (n *neighbor) hear(now time.Time, h card.Header) {
+	if h.Digest != n.Digest {
+		n.changed = now
+	}
+	n.Header, n.spoke, n.missed, n.heard = h, true, false, now
+}
+
+func (r *Roster) neighbor(p peer.ID) *neighbor {
+	if i := slices.IndexFunc(r.neighbors, func(n *neighbor) bool { return n.id == p }); i >= 0 {
+		return r.neighbors[i]
+	}
+	return nil
+}
+
+// NeighborUp adds a neighbour.
+func (r *Roster) NeighborUp(now time.Time, p peer.ID) {
+	if r.neighbor(p) == nil {
+		r.neighbors = append(r.neighbors, &neighbor{id: p, heard: now})
+		r.owed = true
+	}
+}
+
+// NeighborDown removes a neighbour. An eviction is a link that was given up while both stay.
+func (r *Roster) NeighborDown(p peer.ID, eviction bool) {
+	n := r.neighbor(p)
+	if n == nil {
+		return
+	}
+	r.neighbors = slices.DeleteFunc(r.neighbors, func(other *neighbor) bool { return other == n })
+	e := r.list.byOwner[p]
+	if saidFarewell := e != nil && e.Left; !saidFarewell && (!eviction || n.spoke && n.Neighbors < enoughWatchers) {
+		r.miss(n)
+	}
+}
+
+// miss has a roll called, unless one that n never heard of will show whether
+// it is there, and with it all that we could reach only through it.
+func (r *Roster) miss(n *neighbor) {
+	if !n.missed && (!n.spoke || n.Roll >= r.rolls.latest || r.answeredLatest(n.id)) {
+		r.rolls.doubted = true
+	}
+	n.missed = true
+}
+
+func (r *Roster) answeredLatest(p peer.ID) bool {
+	e := r.list.byOwner[p]
+	return e != nil && e.Seen() >= r.rolls.latest
+}
+
+func (r *Roster) watchNeighbors(now time.Time) {
+	for _, n := range r.neighbors {
+		if reached(now, n.heard.Add(silence)) {
+			r.miss(n)
+		}
+	}
+}
+
+func (r *Roster) silenceDue() (due time.Time) {
+	for _, n := range r.neighbors {
+		if !n.missed {
+			due = earliest(due, n.heard.Add(silence))
+		}
+	}
+	return due
+}
