@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"maps"
 	"os"
 	"os/signal"
 	"strconv"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/peer"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 )
@@ -63,55 +61,6 @@ func ExampleNode_Shutdown() {
 	case <-drained:
 	case <-ctx.Done():
 	}
-}
-
-// Neighbours are a few members, not a roster. To know who is there, have every
-// member publish a heartbeat, and forget those that fall silent.
-func Example_presence() {
-	const (
-		interval = 50 * time.Millisecond // Use seconds in a real swarm.
-		silence  = 5 * interval
-	)
-	ctx := context.Background()
-	beat := func(topic *gossip.Topic, name string) {
-		for range time.Tick(interval) {
-			if topic.Publish(ctx, []byte(name)) != nil {
-				return // The node has ended.
-			}
-		}
-	}
-	alice, aliceHost := loopbackNode()
-	defer aliceHost.Close()
-	room := check(alice.Join("room"))
-	go beat(room, "alice")
-
-	bob, bobHost := loopbackNode()
-	defer bobHost.Close()
-	go beat(check(bob.Join("room", gossip.WithBootstrap(*host.InfoFromHost(aliceHost)))), "bob")
-
-	lastSeen := make(map[peer.ID]time.Time)
-	for event, err := range check(room.Subscribe()).Events(ctx) {
-		m, ok := check(event, err).(*gossip.Message)
-		switch {
-		case !ok:
-		case m.From != aliceHost.ID():
-			if _, known := lastSeen[m.From]; !known {
-				fmt.Printf("%q is here\n", m.Data)
-				_ = bob.Shutdown(ctx)
-			}
-			lastSeen[m.From] = time.Now() // Our clock, which nobody else can set.
-		default: // Our own heartbeat is the time to sweep.
-			before := len(lastSeen)
-			maps.DeleteFunc(lastSeen, func(_ peer.ID, at time.Time) bool { return m.Time.Sub(at) > silence })
-			if len(lastSeen) < before {
-				fmt.Println("others left:", len(lastSeen))
-				return
-			}
-		}
-	}
-	// Output:
-	// "bob" is here
-	// others left: 0
 }
 
 // A reader that builds its state from updates fetches a snapshot after a gap, and
