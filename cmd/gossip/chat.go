@@ -7,18 +7,19 @@ import (
 	"iter"
 	"os"
 	"sync"
+	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/presence"
 )
 
-// shortIDLength is how much of the end of a peer ID names a speaker on a terminal.
-const shortIDLength = 8
-
-type chatCommand struct{ nodeFlags }
+type chatCommand struct {
+	nodeFlags
+	name string
+}
 
 func newChatCommand(force context.Context) *cobra.Command {
 	var c chatCommand
@@ -26,35 +27,40 @@ func newChatCommand(force context.Context) *cobra.Command {
 		Use:   "chat TOPIC",
 		Short: "Publish what you type, and show who says what",
 		Long: `Publish each line that you type, and show each message behind its publisher's ID.
+Arrivals and departures go to stderr, as does the answer to the line /who.
 
 Ctrl-D or Ctrl-C leaves, once what you said is confirmed.`,
-		Example: `  gossip chat lobby
-  gossip chat lobby --peer "$ADDR" --key me.key`,
+		Example: `  gossip chat lobby --name Ann
+  gossip chat lobby --name Bob --peer "$ADDR" --key me.key`,
 		Args: c.topicArgs(false),
 		RunE: func(cmd *cobra.Command, args []string) error { return c.run(force, cmd, args[0]) },
 	}
+	cmd.Flags().StringVar(&c.name, "name", "", "have others show `NAME` beside our ID")
 	c.store.register(cmd)
 	c.register(cmd)
 	c.registerBridged(cmd)
 	return cmd
 }
 
-func (c *chatCommand) run(force context.Context, cmd *cobra.Command, name string) error {
-	s, err := startSession(cmd, &c.nodeFlags, []string{name})
+func (c *chatCommand) run(force context.Context, cmd *cobra.Command, topic string) error {
+	name, err := parseName(c.name)
+	if err != nil {
+		return usagef("--name %w", err)
+	}
+	room, err := enterRoom(cmd, c.nodeFlags, topic, name)
 	if err != nil {
 		return err
 	}
-	defer s.close()
-	sub, err := s.subscribe()
+	defer room.close()
+	sub, err := room.subscribe()
 	if err != nil {
 		return err
 	}
 	defer sub.Close()
 
-	room := &chatRoom{session: s, screen: newConsole(cmd.OutOrStdout())}
 	items, closeEditor := lineItems(cmd.InOrStdin()), func() {}
 	if isTerminal(cmd.InOrStdin()) && isTerminal(cmd.OutOrStdout()) {
-		if items, closeEditor, err = room.openEditor(os.Stdin, os.Stdout); err != nil {
+		if items, closeEditor, err = room.openEditor(os.Stdin, os.Stdout, name); err != nil {
 			return err
 		}
 	}
@@ -64,19 +70,22 @@ func (c *chatCommand) run(force context.Context, cmd *cobra.Command, name string
 	defer wg.Wait()
 	defer stop()
 	wg.Go(func() { room.show(force, sub) })
+	wg.Go(func() { room.showPresence(force) })
 	wg.Go(func() {
 		awaitHangup(ctx, cmd.OutOrStdout())
 		stop()
 	})
 
-	p := &publisher{session: s}
-	p.consume(ctx, items)
+	p := &publisher{session: room.session}
+	p.consume(ctx, room.obey(items))
 	closeEditor()
+	giveUp := force
 	if room.editing && cmd.Context().Err() == nil {
 		// The editor took the first Ctrl-C as a key, so the next is the first signal.
-		return p.finish(cmd.Context())
+		giveUp = cmd.Context()
 	}
-	return p.finish(force)
+	room.sayFarewell(giveUp)
+	return p.finish(giveUp)
 }
 
 // chatRoom is what the user of chat sees.
@@ -84,27 +93,35 @@ type chatRoom struct {
 	*session
 	screen  *console
 	editing bool // on a terminal, where our own lines are on the screen already
+
+	group   *presence.Group
+	people  *people
+	listed  chan struct{} // closed once the list has somebody else
+	listDue time.Time     // when it should have, if we were given a peer
 }
 
 func (r *chatRoom) show(ctx context.Context, sub subscription) {
 	for event, err := range sub.Events(ctx) {
-		m, isMessage := event.(*gossip.Message)
-		switch {
-		case err != nil:
+		if err != nil {
 			return
-		case !isMessage:
+		}
+		m, isMessage := event.(*gossip.Message)
+		if !isMessage {
 			r.console.event(event)
+			continue
+		}
+		switch speaker := r.people.speaker(m.From); {
 		case !r.editing:
 			r.screen.printf("%s: %s", m.From, m.Data)
 		case m.From != r.host.ID():
-			r.screen.printf("%s: %s", shortID(m.From), m.Data)
+			r.screen.printf("%s: %s", speaker, m.Data)
 		}
 	}
 }
 
 // openEditor takes over the terminal, so that what arrives is written above the
 // line being typed and not into it. It returns those lines.
-func (r *chatRoom) openEditor(in, out *os.File) (lines iter.Seq[item], closeEditor func(), err error) {
+func (r *chatRoom) openEditor(in, out *os.File, name string) (lines iter.Seq[item], closeEditor func(), err error) {
 	cooked, err := term.MakeRaw(int(in.Fd()))
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot set up the terminal: %w", err)
@@ -112,7 +129,7 @@ func (r *chatRoom) openEditor(in, out *os.File) (lines iter.Seq[item], closeEdit
 	editor := term.NewTerminal(struct {
 		io.Reader
 		io.Writer
-	}{in, out}, shortID(r.host.ID())+" (you): ")
+	}{in, out}, withName(shortID(r.host.ID()), []byte(name))+" (you): ")
 	r.editing = true
 	restoreScreen, restoreConsole := r.screen.redirect(editor), r.console.redirect(editor)
 
@@ -141,9 +158,4 @@ func (r *chatRoom) openEditor(in, out *os.File) (lines iter.Seq[item], closeEdit
 		restoreScreen()
 		restoreConsole()
 	}, nil
-}
-
-func shortID(id peer.ID) string {
-	s := id.String()
-	return s[max(0, len(s)-shortIDLength):]
 }

@@ -71,3 +71,28 @@ func TestChatKeepsTheTypedLineAndRestoresTheTerminal(t *testing.T) {
 		t.Error("the terminal was left in raw mode")
 	}
 }
+
+func TestChatShowsNamesBehindTheirKeysOnATerminal(t *testing.T) {
+	ann, keyboard := launchOnTerminal(t, "chat", "t", "--name", "Ann")
+	ann.stdout.await(t, `\w{8} "Ann" \(you\): `)
+	bob, bobIn := launchInteractive(t, "chat", "t", "--name", "Bob", "--peer", ann.addr())
+	ann.stdout.await(t, `\* `+bob.id()+` "Bob" is here\r\n`)
+	typeIn(t, bobIn, "hello\n")
+	ann.stdout.await(t, bob.id()[len(bob.id())-shortIDLength:]+` "Bob": hello\r\n`)
+	typeIn(t, keyboard, " /Who\r")
+	ann.stdout.await(t, `\*   `+ann.id()+` "Ann" \(you\)\r\n`)
+	typeIn(t, keyboard, "\x04")
+	ann.exits(0)
+	bob.stderr.await(t, `"Ann" has left`)
+	bob.printed(bob.id() + ": hello\n")
+}
+
+func TestChatDoesNotFailForAFarewellThatNobodyConfirms(t *testing.T) {
+	t.Parallel()
+	frozen, _ := launchInteractive(t, "chat", "t")
+	chat, stdin := launchInteractive(t, "chat", "t", "--peer", frozen.addr())
+	chat.stderr.await(t, "is here")
+	noError(t, frozen.Process.Signal(unix.SIGSTOP))
+	noError(t, stdin.Close())
+	chat.exits(0)
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/presence"
+)
+
+const (
+	// listWait is how long a newcomer may take to get the list.
+	listWait = 2 * time.Second
+	// farewellTimeout keeps a silent neighbor from holding up our exit for presence's sake.
+	farewellTimeout = 1500 * time.Millisecond
+	// recently is how long /who names a speaker that is not on the list.
+	recently = 5 * time.Minute
+	// bridgedPrefix keeps the lists of a bridged topic and of the plain one apart, as their messages are.
+	bridgedPrefix = "/pubsub/"
+)
+
+// enterRoom joins a topic and its list. The caller must close the room's session.
+func enterRoom(cmd *cobra.Command, flags nodeFlags, topic, name string) (*chatRoom, error) {
+	peers, err := parsePeers("--peer", flags.peers)
+	if err != nil {
+		return nil, err
+	}
+	var private []gossip.TopicOption
+	if flags.secretFile != "" { // It may be a pipe, so it is read once for both.
+		secret, err := readSecret(flags.secretFile)
+		if err != nil {
+			return nil, fmt.Errorf("--secret: %w", err)
+		}
+		private, flags.secretFile = []gossip.TopicOption{gossip.WithSecret(secret)}, ""
+	}
+	s, err := startSession(cmd, &flags, []string{topic}, private...)
+	if err != nil {
+		return nil, err
+	}
+	if flags.bridged {
+		topic = bridgedPrefix + topic
+	}
+	r := &chatRoom{session: s, screen: newConsole(cmd.OutOrStdout()), people: newPeople(), listed: make(chan struct{})}
+	if r.group, err = presence.Join(s.host, s.node, topic, []byte(name), append(private, gossip.WithBootstrap(peers...))...); err != nil {
+		s.close()
+		return nil, err
+	}
+	r.people.list(s.host.ID(), []byte(name))
+	if len(peers) > 0 {
+		r.listDue = time.Now().Add(listWait)
+	}
+	return r, nil
+}
+
+// showPresence tells of arrivals and departures until we leave. They go to
+// stderr, since scripts take each line of stdout for a message.
+func (r *chatRoom) showPresence(ctx context.Context) {
+	listed := sync.OnceFunc(func() { close(r.listed) })
+	for e, err := range r.group.Events(ctx) {
+		if err != nil {
+			return
+		}
+		if e.Kind != presence.Full {
+			r.people.list(e.ID, e.Meta)
+		}
+		who := withName(e.ID.String(), e.Meta)
+		switch e.Kind {
+		case presence.Joined:
+			r.console.printf("* %s is here", who)
+		case presence.Changed:
+			r.console.printf("* %s has changed names", who)
+		case presence.Left:
+			r.console.printf("* %s has left", who)
+		case presence.Lost:
+			r.console.printf("* %s is lost: no answer", who)
+		case presence.Full:
+			r.console.printf("* the room has over %d members: all are heard, but not all are listed", presence.MaxMembers)
+		}
+		listed()
+	}
+}
+
+// obey answers the commands among lines, and yields the rest.
+func (r *chatRoom) obey(lines iter.Seq[item]) iter.Seq[item] {
+	return func(yield func(item) bool) {
+		for line := range lines {
+			if bytes.EqualFold(bytes.TrimSpace(line.data), []byte("/who")) {
+				r.showWho()
+			} else if !yield(line) {
+				return
+			}
+		}
+	}
+}
+
+func (r *chatRoom) showWho() {
+	select { // A script asks before the list can have come.
+	case <-r.listed:
+	case <-time.After(time.Until(r.listDue)):
+	}
+	members := r.group.Members()
+	r.console.printf("* %s here:", plural(len(members), "member"))
+	for _, m := range members {
+		you := ""
+		if m.ID == r.host.ID() {
+			you = " (you)"
+		}
+		r.console.printf("*   %s%s", withName(m.ID.String(), m.Meta), you)
+	}
+	for i, id := range r.people.unlisted(time.Now().Add(-recently)) {
+		if i == 0 {
+			r.console.printf("* heard lately, but not on the list:")
+		}
+		r.console.printf("*   %s", id)
+	}
+}
+
+func (r *chatRoom) sayFarewell(force context.Context) {
+	ctx, cancel := context.WithTimeout(force, farewellTimeout)
+	defer cancel()
+	_ = r.group.Leave(ctx) // At worst the others see us lost.
+}
