@@ -203,9 +203,9 @@ func (g *Group) sayFarewell(ctx context.Context) {
 
 // end reports whether the group was running.
 func (g *Group) end() bool {
-	g.stop()
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.stop() // Under the lock, or the receiver that it stops could be first, and Leave would say no farewell.
 	for r := range g.readers {
 		nudge(r.wake)
 	}
