@@ -96,8 +96,7 @@ type chatRoom struct {
 
 	group   *presence.Group
 	people  *people
-	listed  chan struct{} // closed once the list has somebody else
-	listDue time.Time     // when it should have, if we were given a peer
+	listDue time.Time // when the list should have come, if we were given a peer
 }
 
 func (r *chatRoom) show(ctx context.Context, sub subscription) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,7 +45,7 @@ func enterRoom(cmd *cobra.Command, flags nodeFlags, topic, name string) (*chatRo
 	if flags.bridged {
 		topic = bridgedPrefix + topic
 	}
-	r := &chatRoom{session: s, screen: newConsole(cmd.OutOrStdout()), people: newPeople(), listed: make(chan struct{})}
+	r := &chatRoom{session: s, screen: newConsole(cmd.OutOrStdout()), people: newPeople()}
 	if r.group, err = presence.Join(s.host, s.node, topic, []byte(name), append(private, gossip.WithBootstrap(peers...))...); err != nil {
 		s.close()
 		return nil, err
@@ -61,7 +60,6 @@ func enterRoom(cmd *cobra.Command, flags nodeFlags, topic, name string) (*chatRo
 // showPresence tells of arrivals and departures until we leave. They go to
 // stderr, since scripts take each line of stdout for a message.
 func (r *chatRoom) showPresence(ctx context.Context) {
-	listed := sync.OnceFunc(func() { close(r.listed) })
 	for e, err := range r.group.Events(ctx) {
 		if err != nil {
 			return
@@ -82,7 +80,6 @@ func (r *chatRoom) showPresence(ctx context.Context) {
 		case presence.Full:
 			r.console.printf("* the room has over %d members: all are heard, but not all are listed", presence.MaxMembers)
 		}
-		listed()
 	}
 }
 
@@ -100,10 +97,7 @@ func (r *chatRoom) obey(lines iter.Seq[item]) iter.Seq[item] {
 }
 
 func (r *chatRoom) showWho() {
-	select { // A script asks before the list can have come.
-	case <-r.listed:
-	case <-time.After(time.Until(r.listDue)):
-	}
+	time.Sleep(time.Until(r.listDue)) // A script asks before the list can have come.
 	members := r.group.Members()
 	r.console.printf("* %s here:", plural(len(members), "member"))
 	for _, m := range members {
