@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,11 +23,13 @@ const (
 	demoPublishTime = 3 * time.Second
 
 	// demoTimeout is far above the usual four seconds, so that a busy machine
-	// does not pass for a lost message.
+	// does not pass for a lost message. The start has its own, since a large swarm's
+	// handshakes can take most of it.
 	demoTimeout = time.Minute
 )
 
 // The parts that the first nodes play. The publishers start at the leaver.
+// The last node is the restarter, and only reads.
 const (
 	demoFounder = iota
 	demoLeaver
@@ -41,6 +42,7 @@ func newDemoCommand() *cobra.Command {
 		Short: "Run a swarm on this machine, and measure it",
 		Long: `Start real libp2p hosts on 127.0.0.1 and publish from several. Midway, one
 publisher leaves gracefully, and the node that all joined through is killed.
+A reader is down meanwhile, and then restarts and catches up from its cursor.
 
 It exits with 0 only if every surviving node got every message, once and in order.`,
 		Example: `  gossip demo
@@ -62,21 +64,22 @@ It exits with 0 only if every surviving node got every message, once and in orde
 }
 
 type demo struct {
-	out     io.Writer
-	began   time.Time
-	nodes   []*demoNode
-	readers sync.WaitGroup
+	out   io.Writer
+	began time.Time
+	nodes []*demoNode
 }
 
 func runDemo(ctx context.Context, out io.Writer, size int) error {
 	d := &demo{out: out, began: time.Now()}
 	defer d.close()
-	running, cancel := context.WithTimeout(ctx, demoTimeout)
+	starting, cancel := context.WithTimeout(ctx, demoTimeout)
 	defer cancel()
-
-	if err := d.start(running, size); err != nil {
+	if err := d.start(starting, size); err != nil {
 		return err
 	}
+
+	running, cancel := context.WithTimeout(ctx, demoTimeout)
+	defer cancel()
 	published, err := d.publish(running)
 	if err != nil {
 		return err
@@ -106,16 +109,11 @@ func (d *demo) step(format string, args ...any) {
 func (d *demo) start(ctx context.Context, size int) error {
 	d.step("starting %d libp2p hosts on 127.0.0.1, all joining through node %d", size, demoFounder)
 	for i := range size {
-		n, err := newDemoNode()
-		if err != nil {
+		n := newDemoNode()
+		d.nodes = append(d.nodes, n)
+		if err := n.start(d.nodes[demoFounder]); err != nil {
 			return fmt.Errorf("start node %d: %w", i, err)
 		}
-		d.nodes = append(d.nodes, n)
-		sub, err := n.join(d.nodes[demoFounder])
-		if err != nil {
-			return fmt.Errorf("join node %d: %w", i, err)
-		}
-		d.readers.Go(func() { n.read(sub) })
 	}
 	for i, n := range d.nodes {
 		// With two neighbors, nobody depends on the founder alone.
@@ -128,7 +126,8 @@ func (d *demo) start(ctx context.Context, size int) error {
 
 // publish plays the rounds and the mishaps, and returns how many messages it sent.
 func (d *demo) publish(ctx context.Context) (published int, err error) {
-	publishers := d.nodes[demoLeaver:min(demoLeaver+demoPublishers, len(d.nodes))]
+	restarter := len(d.nodes) - 1
+	publishers := d.nodes[demoLeaver:min(demoLeaver+demoPublishers, restarter)]
 	rounds := min(maxDemoRounds, maxDemoRounds*defaultDemoNodes/len(d.nodes))
 	interval := (demoPublishTime / time.Duration(rounds)).Round(time.Millisecond)
 	d.step("nodes %d to %d publish signed 1 KiB messages, one every %v each",
@@ -148,6 +147,10 @@ func (d *demo) publish(ctx context.Context) (published int, err error) {
 			published++
 		}
 		switch round {
+		case rounds / 5:
+			d.nodes[restarter].close()
+			d.step("node %d goes down, having read %d messages; it keeps a cursor of %d bytes",
+				restarter, d.nodes[restarter].record.delivered, len(d.nodes[restarter].cursor))
 		case rounds * 2 / 5:
 			d.step("node %d leaves gracefully, straight after its message %d", demoLeaver, round)
 			if err := publishers[0].node.Shutdown(ctx); err != nil {
@@ -158,6 +161,11 @@ func (d *demo) publish(ctx context.Context) (published int, err error) {
 		case rounds * 3 / 5:
 			d.step("node %d is killed: its connections are cut without a goodbye", demoFounder)
 			d.nodes[demoFounder].close()
+		case rounds * 4 / 5:
+			d.step("node %d restarts on a new host, and resumes from its cursor through node %d", restarter, demoLeaver+1)
+			if err := d.nodes[restarter].start(d.nodes[demoLeaver+1]); err != nil {
+				return 0, fmt.Errorf("restart node %d: %w", restarter, err)
+			}
 		}
 	}
 	return published, nil
@@ -168,16 +176,16 @@ func (d *demo) publish(ctx context.Context) (published int, err error) {
 func (d *demo) shutdown(ctx context.Context, nodes []*demoNode) error {
 	var group errgroup.Group
 	for _, n := range nodes {
-		group.Go(func() error { return n.node.Shutdown(ctx) })
+		group.Go(func() error {
+			defer n.reader.Wait()
+			return n.node.Shutdown(ctx)
+		})
 	}
-	err := group.Wait()
-	d.readers.Wait()
-	return err
+	return group.Wait()
 }
 
 func (d *demo) close() {
 	for _, n := range d.nodes {
 		n.close()
 	}
-	d.readers.Wait()
 }

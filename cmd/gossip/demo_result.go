@@ -17,7 +17,6 @@ import (
 type demoResult struct {
 	demoRecord
 	survivors, published int
-	copies               uint64 // payloads received from the network
 	left                 resources
 }
 
@@ -29,7 +28,10 @@ func measure(survivors []*demoNode, published int) *demoResult {
 		r.gaps += n.record.gaps
 		r.disordered += n.record.disordered
 		r.latencies = append(r.latencies, n.record.latencies...)
-		r.copies += uint64(len(n.record.latencies)) + n.node.Stats().Duplicates
+		r.duplicates += n.record.duplicates
+		r.past += n.record.past
+		r.catchUps += n.record.catchUps
+		r.catchUp += n.record.catchUp
 	}
 	slices.Sort(r.latencies)
 	return r
@@ -84,11 +86,14 @@ func (r *demoResult) print(out io.Writer) {
 	fmt.Fprintf(table, "\ndelivered\t%d of %d (%d messages to %d survivors)\n", r.delivered, r.expected(), r.published, r.survivors)
 	fmt.Fprintf(table, "gaps\t%d\n", r.gaps)
 	fmt.Fprintf(table, "repeated or out of order\t%d\n", r.disordered)
+	if r.catchUps > 0 {
+		fmt.Fprintf(table, "caught up\t%s in %v after the restart\n", plural(r.past, "message"), r.catchUp.Round(time.Millisecond))
+	}
 	if n := len(r.latencies); n > 0 {
 		ms := func(percentile int) float64 {
 			return float64(r.latencies[(n-1)*percentile/100]) / float64(time.Millisecond)
 		}
-		fmt.Fprintf(table, "copies per delivery\t%.2f\n", float64(r.copies)/float64(n))
+		fmt.Fprintf(table, "copies per delivery\t%.2f\n", 1+float64(r.duplicates)/float64(n+r.past))
 		fmt.Fprintf(table, "latency\tp50 %.1f ms, p99 %.1f ms, max %.1f ms\n", ms(50), ms(99), ms(100))
 	}
 	fmt.Fprintf(table, "left open\t%s, %s, %s\n",
@@ -102,6 +107,10 @@ func (r *demoResult) verdict() error {
 		return fmt.Errorf("the survivors missed %d of %d deliveries", r.expected()-r.delivered, r.expected())
 	case r.disordered > 0:
 		return fmt.Errorf("%s came twice or out of order", plural(r.disordered, "message"))
+	case r.gaps > 0:
+		return fmt.Errorf("the survivors were told of %s", plural(r.gaps, "gap"))
+	case r.catchUps != 1:
+		return fmt.Errorf("the node that restarted caught up %s, and should have once", plural(r.catchUps, "time"))
 	}
 	return nil
 }
