@@ -170,6 +170,25 @@ func (l *jsClient) expectGap(author peer.ID, reason string, count int) {
 	}
 }
 
+// tally reads until so many messages are delivered or counted, and returns what each publisher's came to.
+func (l *jsClient) tally(count int) (texts map[peer.ID]string, expired map[peer.ID]int) {
+	l.t.Helper()
+	texts, expired = map[peer.ID]string{}, map[peer.ID]int{}
+	for count > 0 {
+		switch e := l.next("message or gap"); {
+		case e.Type == "message":
+			texts[e.From] += string(e.Data) + " "
+			count--
+		case e.Reason == "expired":
+			expired[e.From] += e.Count
+			count -= e.Count
+		default:
+			l.t.Fatalf("the client reports %+v", e)
+		}
+	}
+	return texts, expired
+}
+
 // expectEnd expects a link to end for a reason, with an error only if it failed.
 func (l *jsClient) expectEnd(reason string) {
 	l.t.Helper()

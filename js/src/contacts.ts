@@ -21,7 +21,7 @@ export class Contact implements Addressee {
   /** In a row. A link that lasts ends the row. */
   failures = 0
   retryAt = -Infinity
-  setback?: { kind: keyof typeof pauses; why: string }
+  setback?: { kind: keyof typeof pauses; why: string; at: number }
 
   constructor(peer: PeerId) {
     this.peer = peer
@@ -33,8 +33,15 @@ export class Contact implements Addressee {
 
   fail(kind: keyof typeof pauses, why: string, at: number): void {
     const { first, limit } = pauses[kind]
-    this.setback = { kind, why }
+    this.setback = { kind, why, at }
     this.retryAt = at + backoff(++this.failures, first, limit)
+  }
+
+  /** Cuts the pause to the shortest for its cause. */
+  hasten(): void {
+    if (this.setback) {
+      this.retryAt = Math.min(this.retryAt, this.setback.at + backoff(1, pauses[this.setback.kind].first, Infinity))
+    }
   }
 }
 
@@ -63,9 +70,7 @@ export class Contacts {
       if (contact && !contact.given.some((known) => known.equals(address))) {
         contact.given.push(address)
       }
-      if (contact && contact.setback?.kind !== 'refusal') {
-        contact.retryAt = -Infinity
-      }
+      contact?.hasten()
     }
   }
 

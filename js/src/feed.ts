@@ -3,7 +3,7 @@ import type { PeerId } from '@libp2p/interface'
 import { peerIdFromMultihash } from '@libp2p/peer-id'
 import * as Digest from 'multiformats/hashes/digest'
 import { fromNanos, now, wallAt } from './clock.ts'
-import type { Position } from './cursor.ts'
+import type { Mark, Position } from './cursor.ts'
 import type { Gap, GossipEvent } from './types.ts'
 import { lastSeq, messageCost, type Batch } from './wire/batch.ts'
 import { copy } from './wire/bytes.ts'
@@ -16,8 +16,8 @@ const holdBack = 1000
 
 interface Item {
   event: GossipEvent
-  /** Where the event takes the reader. */
-  mark?: { source: SourceId; seq: bigint; born: number }
+  /** Where the event takes the reader. Its time is an instant. */
+  mark?: Mark
   /** Having read this, the reader is up to date as of then. */
   heard: number
 }
@@ -62,19 +62,22 @@ export class Feed {
   deliver(source: SourceId, batch: Batch, born: number, after: bigint, limit: number): void {
     const { first, time, direct } = batch.header
     const common = { from: this.#author(source), epoch: source.epoch }
+    const payloads = batch.entries.map(({ payload, size }) => (size <= limit ? payload : undefined))
     let rejected = 0n
-    for (const [i, { payload, size }] of batch.entries.entries()) {
+    for (const [i, payload] of payloads.entries()) {
       const seq = first + BigInt(i)
-      const mark = direct ? undefined : { source, seq, born }
-      const next = batch.entries[i + 1]
+      const place = { mark: direct ? undefined : { source, seq, born }, heard: this.heard }
       if (seq <= after) {
         continue
       }
-      if (payload && size <= limit) {
-        const message = { type: 'message', topic: this.#topic, ...common, seq, time: new Date(fromNanos(time)), data: copy(payload) } as const
-        this.#push({ event: direct ? { ...message, direct } : message, mark, heard: this.heard })
-      } else if (++rejected > 0n && (seq === lastSeq(batch) || (next?.payload && next.size <= limit))) {
-        this.#push({ event: { type: 'gap', ...common, count: rejected, reason: 'rejected' }, mark, heard: this.heard })
+      if (payload) {
+        const event = { type: 'message', topic: this.#topic, ...common, seq, time: new Date(fromNanos(time)), data: copy(payload) } as const
+        this.#push({ ...place, event: direct ? { ...event, direct } : event })
+        continue
+      }
+      rejected++
+      if (seq === lastSeq(batch) || payloads[i + 1]) {
+        this.#push({ ...place, event: { type: 'gap', ...common, count: rejected, reason: 'rejected' } })
         rejected = 0n
       }
     }
@@ -98,12 +101,16 @@ export class Feed {
     }
     this.#heldUntil = undefined
     const latest = new Map<string | undefined, number>()
-    const placed = this.#items.flatMap((item) => {
-      const author = item?.event.type === 'message' || item?.event.type === 'gap' ? item.event.from?.toString() : undefined
-      const place = Math.max(latest.get(author) ?? -Number.MAX_VALUE, item?.event.type === 'message' ? (item.mark?.born ?? -Infinity) : -Infinity)
-      latest.set(author, place)
-      return item ? [{ item, place }] : []
-    })
+    const placed = this.#items
+      .filter((item) => item !== undefined)
+      .map((item) => {
+        const author = 'from' in item.event ? item.event.from?.toString() : undefined
+        // What is no message goes as early as it can.
+        const born = item.event.type === 'message' ? item.mark?.born : undefined
+        const place = Math.max(latest.get(author) ?? -Number.MAX_VALUE, born ?? -Infinity)
+        latest.set(author, place)
+        return { item, place }
+      })
     this.#items = placed.sort((a, b) => a.place - b.place).map(({ item }) => item)
     this.#head = 0
   }

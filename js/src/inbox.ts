@@ -88,8 +88,8 @@ export class Inbox {
     for (const source of this.#sources.values()) {
       source.confirm(link)
     }
-    // Time alone is no reason to give up.
-    for (const { wait } of this.#env.links().length === 1 ? this.#waiting : []) {
+    // The time that we have spent alone is no reason to give up.
+    for (const { wait } of this.#env.links().some((other) => other !== link && other.isOpen) ? [] : this.#waiting) {
       if (wait) {
         wait.since = now()
       }
@@ -98,7 +98,7 @@ export class Inbox {
 
   onLinkDown(link: Link): void {
     for (const source of [...this.#sources.values(), ...this.#unverified.values()]) {
-      if (source.edges.delete(link)) {
+      if (source.unlink(link)) {
         this.#advance(source)
       }
     }
@@ -232,6 +232,7 @@ export class Inbox {
     while (source.watermark < (source.top?.seq ?? 0n)) {
       this.#giveUp(source)
     }
+    this.#deliver(source)
     for (const link of source.edges.keys()) {
       source.prune(link)
     }
@@ -325,7 +326,8 @@ export class Inbox {
 
   /** Delivers, asks and gives up, as far as is due. It follows anything that bears on a source. */
   #advance(source: Source): void {
-    for (this.#deliver(source); ; this.#deliver(source)) {
+    for (;;) {
+      this.#deliver(source)
       const wait = this.#setWaiting(source, source.named > source.watermark)
       const held = source.early.length > 0 && this.#awaitsEarlierEpoch(source)
       const step = wait && !held ? nextStep(this.#env, source, wait) : undefined
@@ -353,9 +355,7 @@ export class Inbox {
     if (!top || top.seq <= watermark) {
       // Neighbours have named more than they have proved, or we cannot read the publisher's key.
       feed.doubt()
-      for (const edge of source.edges.values()) {
-        edge.claim = edge.offered = 0n
-      }
+      source.dropClaims()
       return
     }
     const lows = [...source.edges.values()].flatMap((edge) => (edge.dropped && source.isSpent(edge) ? [edge.low] : []))

@@ -319,6 +319,10 @@ export class Membership {
     if (contact && now() > link.upAt + this.#context.timeout) {
       contact.failures = 0
     }
+    // A member that had no place to spare may make room for a client that is alone.
+    for (const other of this.#links.size === 0 ? this.contacts.all() : []) {
+      other.hasten()
+    }
     this.#shuffles = 0
     this.#shuffleAt = -Infinity
     this.#handler.onLinkDown(link, reason, error)

@@ -38,9 +38,7 @@ export function nextStep(env: RepairEnv, source: Source, { since, heard }: NonNu
   const refusing = edges.filter(({ edge }) => source.isSpent(edge))
   const lacksStubs = source.phase !== 'named' && (source.early[0]?.batch.header.first ?? Infinity) <= source.watermark + 1n
   let patience = 0
-  if (links.length === 0) {
-    patience = Infinity
-  } else if (hopeful.length > 0) {
+  if (hopeful.length > 0) {
     patience = (busy ? 30 : refusing.length > 0 ? 1 : 6) * timeout
   } else if (refusing.length === 0) {
     patience = 6 * timeout // Whoever named it has gone, and the others may still be fetching it.
@@ -51,5 +49,7 @@ export function nextStep(env: RepairEnv, source: Source, { since, heard }: NonNu
   } else if (links.some((link) => !isAhead(source.edges.get(link)))) {
     patience = 2 * grace
   }
-  return at < since + patience || (!lacksStubs && env.askKeeper(heard, since)) ? { do: 'wait' } : { do: 'give up' }
+  // Time counts only while we are in touch: after a sleep, the links may be dead without our knowing.
+  const inTouchAt = Math.max(...links.map((link) => Math.max(link.upAt, link.heardAt, link.dataAt) + 2 * timeout))
+  return Math.min(at, inTouchAt) < since + patience || (!lacksStubs && env.askKeeper(heard, since)) ? { do: 'wait' } : { do: 'give up' }
 }

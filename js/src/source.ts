@@ -59,6 +59,7 @@ export class Source {
   wait?: { since: number; heard: number }
   /** What we lack below the watermark, in rising order. */
   readonly #missing: Span[] = []
+  #lostClaim = 0n
 
   constructor(id: SourceId) {
     this.id = id
@@ -66,7 +67,24 @@ export class Source {
 
   /** The last seq that anyone has named. */
   get named(): bigint {
-    return [...this.edges.values()].reduce((seq, { claim }) => most(seq, claim), this.top?.seq ?? 0n)
+    return [...this.edges.values()].reduce((seq, { claim }) => most(seq, claim), most(this.#lostClaim, this.top?.seq ?? 0n))
+  }
+
+  /** Reports whether a link that has ended had a part in the source. What it has named stays missing. */
+  unlink(link: Link): boolean {
+    const edge = this.edges.get(link)
+    if (edge) {
+      // One that leaves also names what was before our time.
+      this.#lostClaim = most(this.#lostClaim, link.leaving && this.phase === 'named' ? edge.offered : edge.claim)
+    }
+    return this.edges.delete(link)
+  }
+
+  dropClaims(): void {
+    this.#lostClaim = 0n
+    for (const edge of this.edges.values()) {
+      edge.claim = edge.offered = 0n
+    }
   }
 
   edge(link: Link): Edge {

@@ -33,7 +33,7 @@ type Command = { topic: string; timeout?: number } & (
   | { do: 'add'; peers: string[] }
   | { do: 'wait'; neighbors: number }
   | { do: 'publish'; data: string[] }
-  | { do: 'flush' | 'leave' | 'cursor' | 'stall' | 'abort' | 'stop' }
+  | { do: 'flush' | 'leave' | 'cursor' | 'stall' | 'abort' | 'stop' | 'traffic' }
 )
 
 const config = JSON.parse(process.argv[2] ?? '') as Config
@@ -51,6 +51,8 @@ const host = await createLibp2p({
 })
 const topics = new Map<string, { topic: Topic; own?: boolean }>()
 const readers: Promise<void>[] = []
+const metered = new WeakSet<Stream>()
+let bytesRead = 0
 
 function print(line: object): void {
   const plain = (value: unknown): unknown => {
@@ -65,6 +67,10 @@ function print(line: object): void {
 /** Prints events up to so many messages. The client's own are left out unless the test has asked for them. */
 async function read({ topic, own }: { topic: Topic; own?: boolean }, count = Infinity): Promise<void> {
   for await (const event of topic) {
+    for (const stream of event.type === 'neighbor-up' ? streams().filter((stream) => !metered.has(stream)) : []) {
+      metered.add(stream)
+      stream.addEventListener('message', ({ data }) => (bytesRead += data.byteLength))
+    }
     if (own === true || event.type !== 'message' || !event.from.equals(host.peerId)) {
       print({ ...event, topic: topic.name })
     }
@@ -120,6 +126,8 @@ async function obey(command: Command): Promise<object | undefined> {
       break
     case 'cursor':
       return { cursor: topic.cursor() }
+    case 'traffic':
+      return { count: bytesRead }
     case 'stall':
       streams()[0]?.pause()
       break

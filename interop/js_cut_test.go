@@ -1,0 +1,77 @@
+package interop
+
+import (
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
+)
+
+// startCuttablePath returns an address that leads to a member. After a cut, the connections made so far swallow
+// every byte and never close, as when a phone changes networks.
+func startCuttablePath(t *testing.T, m *member) (addr string, cut func()) {
+	t.Helper()
+	target, err := manet.ToNetAddr(m.Info().Addrs[0])
+	check(t, err)
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	check(t, err)
+	var cuts atomic.Int32
+	var running sync.WaitGroup
+	forward := func(to, from net.Conn, era int32) {
+		for buffer := make([]byte, 32<<10); ; {
+			n, err := from.Read(buffer)
+			if err != nil {
+				return
+			}
+			if cuts.Load() == era {
+				_, _ = to.Write(buffer[:n]) // The other direction sees the failure.
+			}
+		}
+	}
+	running.Go(func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			defer near.Close()
+			far, err := net.Dial("tcp", target.String())
+			if err != nil {
+				return
+			}
+			defer far.Close()
+			era := cuts.Load()
+			running.Go(func() { forward(far, near, era) })
+			running.Go(func() { forward(near, far, era) })
+		}
+	})
+	t.Cleanup(func() {
+		check(t, listener.Close())
+		running.Wait()
+	})
+	via, err := manet.FromNetAddr(listener.Addr())
+	check(t, err)
+	return fmt.Sprint(via, "/p2p/", m.ID()), func() { cuts.Add(1) }
+}
+
+func TestIdleJSClientNoticesASilentCutAndCatchesUp(t *testing.T) {
+	t.Parallel()
+	m := newMember(t, newLeafNetwork(t, testutil.TCP).AddNode())
+	addr, cut := startCuttablePath(t, m)
+	l := launchClient(t, fields{"peerTimeout": 2000})
+	l.do("join", fields{"peers": []string{addr}})
+	m.publishAndFlush("before")
+	l.expectMessages(m.ID(), "before")
+
+	cut()
+	m.publish("during")
+	if e := l.expect("neighbor-down"); e.Reason != "stalled" {
+		t.Fatalf("the client reports %+v, want the link stalled", e)
+	}
+	l.expectMessages(m.ID(), "during")
+}
