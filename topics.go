@@ -347,9 +347,7 @@ func (t *Topic) Standings() (all []Standing) {
 		return nil
 	}
 	for _, r := range t.driver.Core().Standings() {
-		all = append(all, Standing{
-			Peer: r.Peer, Score: r.Score(), Kept: r.Kept, Broken: r.Broken, Invalid: r.Invalid, Delay: r.Delay, Opinion: r.Opinion,
-		})
+		all = append(all, newStanding(r))
 	}
 	return all
 }

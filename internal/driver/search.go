@@ -60,6 +60,9 @@ func (t *Topic) AddPeers(peers []peer.AddrInfo) {
 	})
 }
 
+// BootstrapAddrs returns those that were given for a peer, which must not be changed. It needs the lock.
+func (t *Topic) BootstrapAddrs(p peer.ID) []multiaddr.Multiaddr { return t.search.addrs[p] }
+
 // Suggest names a peer that may be a member.
 func (t *Topic) Suggest(p peer.ID) {
 	t.Step(func() {

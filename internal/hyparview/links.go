@@ -131,6 +131,7 @@ func (v *View) expireRequests() {
 	for len(v.requests) > 0 && !v.requests[0].expires.After(v.now) {
 		r, _ := take(&v.requests, v.requests[0].ID)
 		v.disconnect(r.Contact, r.id, wire.Refused, nil)
+		v.env.Expired(r.ID)
 		v.unanswered(r)
 	}
 }

@@ -35,13 +35,17 @@ func (v *View) acquaint(c wire.Contact, wasNeighbor bool) {
 	}
 }
 
-// recall asks one acquaintance after another, for as long as we have no link with a member.
-func (v *View) recall() {
-	i := slices.IndexFunc(v.acquaintances, func(a acquaintance) bool {
+// nextToRecall returns the index of the acquaintance whose turn it is, or -1.
+func (v *View) nextToRecall() int {
+	return slices.IndexFunc(v.acquaintances, func(a acquaintance) bool {
 		// A server's others are mostly clients that it has put to the trial.
 		return !v.engaged(a.ID) && !v.shuns(a.ID) && v.target(a.ID) == nil && (a.wasNeighbor || len(v.clients) == 0)
 	})
-	switch {
+}
+
+// recall asks one acquaintance after another, for as long as we have no link with a member.
+func (v *View) recall() {
+	switch i := v.nextToRecall(); {
 	case len(v.links) > 0:
 		v.recalls = timer{}
 	case i >= 0 && v.fired(&v.recalls, recallBackoff) && v.mayAsk(fromRecall):

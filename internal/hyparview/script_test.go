@@ -166,6 +166,8 @@ func (s *script) expectDoubling(waits []time.Duration, first, limit time.Duratio
 
 func (*script) RoleChanged(peer.ID, wire.Role) {}
 
-func (s *script) Standing(p peer.ID) float64      { return s.scores[p] }
-func (*script) Traffic() (time.Time, uint64)      { return time.Time{}, 0 }
+func (s *script) Standing(p peer.ID) float64 { return s.scores[p] }
+func (*script) Traffic() (time.Time, uint64) { return time.Time{}, 0 }
+func (*script) Expired(peer.ID)              {}
+
 func (*script) Testifies(peer.ID, time.Time) bool { return false }

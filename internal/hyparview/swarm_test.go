@@ -187,6 +187,8 @@ func TestAnyInterleavingEndsInQuietSymmetricViews(t *testing.T) {
 
 func (*node) RoleChanged(peer.ID, wire.Role) {}
 
-func (*node) Standing(peer.ID) float64          { return 0 }
-func (*node) Traffic() (time.Time, uint64)      { return time.Time{}, 0 }
+func (*node) Standing(peer.ID) float64     { return 0 }
+func (*node) Traffic() (time.Time, uint64) { return time.Time{}, 0 }
+func (*node) Expired(peer.ID)              {}
+
 func (*node) Testifies(peer.ID, time.Time) bool { return false }

@@ -50,6 +50,8 @@ type Env interface {
 	// Up reports a link. The peer has it up, or ended, before it reads
 	// anything sent from now on. Up and Down alternate for each peer.
 	Up(p peer.ID, role wire.Role)
+	// Expired reports that a Request has had no answer within the timeout.
+	Expired(p peer.ID)
 	// RoleChanged reports that a neighbour has become a member, or a client.
 	RoleChanged(p peer.ID, role wire.Role)
 	// Down reports the end of a link, before any Disconnect for it is sent.

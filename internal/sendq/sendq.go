@@ -83,6 +83,9 @@ func New[T Topic](pool *Pool) *Queue[T] {
 // Len returns how many messages wait.
 func (q *Queue[T]) Len() int { return q.messages.len() }
 
+// Bytes returns what they take.
+func (q *Queue[T]) Bytes() int { return q.messages.bytes() }
+
 // Control returns how many of them are not Data.
 func (q *Queue[T]) Control() int { return q.messages.control.Len() }
 

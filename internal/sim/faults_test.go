@@ -143,6 +143,7 @@ func (o *ordeal) play() {
 	for range 80 {
 		o.run(o.upTo(oneOf(o, 20*time.Millisecond, 300*time.Millisecond, 2*time.Second)))
 		n := o.anyOf(o.members())
+		o.checkStatus(n)
 		if o.resumes && o.oneIn(3) && o.upsetKeeping(n) {
 			continue
 		}

@@ -56,6 +56,7 @@ type Feed struct {
 	caughtUpDue               bool
 	blind                     bool    // it went ahead before we had a neighbour, and starts again with the first
 	pastEnd                   instant // of the last scan
+	takenAt                   instant // when the event that was taken last had been queued
 }
 
 // A slot is an event on its way through a feed.
@@ -135,6 +136,7 @@ func (f *Feed) Take() Event {
 			continue
 		}
 		if f.release(s); f.passes(s) {
+			f.takenAt = s.at
 			return s.Event
 		}
 	}

@@ -18,6 +18,7 @@ type neighbor struct {
 	keeps  bool // it retains the topic, and so confirms only what it has synced
 	client bool // it may have nobody to relay to
 	parting
+	earlier *setback // the last before this link, or nil
 
 	testified instant // when the newest message that it has announced or sent was new; 0 if none
 	owes      bool    // we have grafted it, and had no payload since
@@ -91,8 +92,11 @@ func (e viewEnv) Release(p peer.ID) { e.t.letGo(usedByView, p) }
 func (e viewEnv) Up(p peer.ID, role wire.Role) {
 	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer, client: role == wire.Client}
 	t.neighbors = append(t.neighbors, n)
-	if t.setbacks.clear(p); n.writer {
-		t.setbacks.note(p, errWriter)
+	if old := t.setbacks.take(p); old.happened() {
+		n.earlier = &old
+	}
+	if n.writer {
+		t.setBack(p, ErrWriter)
 	}
 	t.readers.notify(Event{Kind: NeighborUp, Peer: p})
 	t.introduceKeepers(p)
@@ -103,6 +107,8 @@ func (e viewEnv) Up(p peer.ID, role wire.Role) {
 		t.askToLeave(n)
 	}
 }
+
+func (e viewEnv) Expired(p peer.ID) { e.t.setBack(p, ErrSilent) }
 
 func (e viewEnv) RoleChanged(p peer.ID, role wire.Role) {
 	e.t.neighbors.find(p).client = role == wire.Client
@@ -130,6 +136,7 @@ func (e viewEnv) Down(p peer.ID, why hyparview.Cause) {
 		}
 	}
 	if !t.Ended() { // Otherwise it is we who leave.
+		t.noteParting(n, down)
 		t.readers.notify(down)
 	}
 }

@@ -134,6 +134,7 @@ type Topic struct {
 	searching    bool             // the caller is looking for peers by its own means
 	failing      error            // the failure that this step handles
 	setbacks     setbacks
+	namedSelf    bool    // as a bootstrap peer
 	furtherUntil instant // the Tree wants another neighbour until then
 	level        int     // the node's memory level; 0 for none
 	stats        Stats
@@ -196,6 +197,7 @@ func (t *Topic) Finish() {
 		t.advanceFeeds() // What it has read may call for a fetch.
 	}
 	t.fitLevel(1)
+	t.trimSetbacks()
 	for _, en := range t.readers.takeRead() {
 		t.tree.Read(t.time(), en)
 	}
@@ -281,7 +283,7 @@ func (t *Topic) Receive(from wire.Contact, m wire.Message) {
 		t.onFetched(from.ID, m)
 	case wire.Membership:
 		if d, ok := m.(wire.Disconnect); ok {
-			t.setbacks.note(from.ID, refusals[d.Reason])
+			t.noteDisconnect(from.ID, d.Reason)
 		}
 		t.view.Receive(t.time(), from, m)
 	case wire.Broadcast:
@@ -320,7 +322,7 @@ func (t *Topic) Exclude(p peer.ID) {
 func (t *Topic) Failed(p peer.ID, cause error) {
 	t.failing = cause
 	t.failFetches(p)
-	t.setbacks.note(p, cause)
+	t.setBack(p, cause)
 	t.view.Failed(t.time(), p)
 	t.failing = nil
 }
