@@ -34,7 +34,8 @@
 // loop or a receipt.
 //
 // Package bridge connects topics to libp2p pubsub, package metrics exports [Stats]
-// to Prometheus, and package testutil starts swarms of real hosts in a test.
+// to Prometheus, package status serves [Status] as JSON, and package testutil starts
+// swarms of real hosts in a test.
 package gossip
 
 import (
