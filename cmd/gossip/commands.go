@@ -16,6 +16,7 @@ func subcommands(force context.Context) []*cobra.Command {
 		newChatCommand(force),
 		newServeCommand(force),
 		newBridgeCommand(force),
+		newStatusCommand(),
 		newSecretCommand(),
 		newSimCommand(),
 	}

@@ -33,7 +33,7 @@ func (f *nodeFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.listen, "listen", nil, "listen on `MULTIADDR` (likewise; default: 127.0.0.1, TCP and QUIC)")
 	flags.StringVar(&f.keyFile, "key", "", "keep the private key in `FILE`, creating it if absent (default: a new key)")
 	flags.StringVar(&f.secretFile, "secret", "", "make the topic private, with the secret in `FILE` (see 'gossip secret')")
-	flags.StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at `ADDR`, such as 127.0.0.1:9090")
+	flags.StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics and 'gossip status' at `ADDR`, such as 127.0.0.1:9090")
 }
 
 func (f *nodeFlags) registerBridged(cmd *cobra.Command) {

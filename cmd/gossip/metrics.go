@@ -11,11 +11,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/metrics"
+	"github.com/golibp2pgossip/go-libp2p-gossip/status"
 )
 
-const scrapeTimeout = 30 * time.Second
+const (
+	metricsPath   = "/metrics"
+	scrapeTimeout = 30 * time.Second
+)
 
-// serveMetrics serves the session's registry until the session closes.
+// serveMetrics serves the session's registry and its node's status until the session closes.
 func (s *session) serveMetrics(addr string) error {
 	if _, _, err := net.SplitHostPort(addr); err != nil {
 		return usagef("--metrics %q is not a host and a port, such as 127.0.0.1:9090", addr)
@@ -30,7 +34,8 @@ func (s *session) serveMetrics(addr string) error {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET "+metricsPath, promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{}))
+	mux.Handle(status.Path, status.Handler(s.node))
 	server := &http.Server{Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout}
 
 	s.helpers.Go(func() {
@@ -42,6 +47,7 @@ func (s *session) serveMetrics(addr string) error {
 		<-s.ctx.Done()
 		server.Close()
 	})
-	s.console.printf("metrics at http://%s/metrics", listener.Addr())
+	s.console.printf("metrics at http://%s%s", listener.Addr(), metricsPath)
+	s.console.printf("to look inside, run: gossip status %s", listener.Addr())
 	return nil
 }
