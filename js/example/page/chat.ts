@@ -84,7 +84,7 @@ export class Chat {
     try {
       await this.#topic.waitNeighbors(1, { signal: AbortSignal.timeout(patience) })
     } catch (error) {
-      this.#view.showProblem('connection', `Still trying: ${causeOf(error)}`)
+      this.#view.showProblem('connection', `No member has let this page in yet, and it keeps trying. (${causeOf(error)})`)
     }
   }
 

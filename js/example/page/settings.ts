@@ -31,10 +31,19 @@ function parsePeer(text: string): Multiaddr {
     const parts = address.getComponents()
     const last = parts.at(-1)
     if (last?.name !== 'p2p') throw new Error('it must end in /p2p/ID')
-    peerIdFromString(last.value ?? '')
+    if (!isPeerId(last.value ?? '')) throw new Error('what follows /p2p/ is no peer ID')
     if (!parts.some(({ name }) => name === 'ws' || name === 'wss')) throw new Error('a browser needs one with /ws or /wss')
     return address
   } catch (error) {
     throw new Error(`Cannot use the address "${text}": ${causeOf(error)}`, { cause: error })
+  }
+}
+
+function isPeerId(text: string): boolean {
+  try {
+    peerIdFromString(text)
+    return true
+  } catch {
+    return false
   }
 }
