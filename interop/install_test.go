@@ -14,8 +14,8 @@ const modulePath = "github.com/golibp2pgossip/go-libp2p-gossip"
 
 // A newcomer has go, git and the repository's URL, and works outside the checkout.
 type newcomer struct {
-	env      []string
-	url, rev string
+	env []string
+	url string
 }
 
 func TestInstalled(t *testing.T) {
@@ -29,11 +29,11 @@ func TestInstalled(t *testing.T) {
 	// The go command makes a module's zip of the commit, which has rules of its own:
 	// no replace directive, no nested module, no symbolic link, and no odd file name.
 	t.Run("FromAGitURL", func(t *testing.T) {
-		n.installAndRunDemo(t, t.TempDir(), modulePath+"/cmd/gossip@"+n.rev)
+		n.installAndRunDemo(t, t.TempDir(), modulePath+"/cmd/gossip@main")
 		for _, example := range examples {
-			n.runExample(t, t.TempDir(), modulePath+"/examples/"+filepath.Base(filepath.Dir(example))+"@"+n.rev)
+			n.runExample(t, t.TempDir(), modulePath+"/examples/"+filepath.Base(filepath.Dir(example))+"@main")
 		}
-		n.runReadmeProgram(t, t.TempDir(), "get", modulePath+"@"+n.rev)
+		n.runReadmeProgram(t, t.TempDir(), "get", modulePath+"@main")
 	})
 
 	t.Run("FromAClone", func(t *testing.T) {
@@ -77,7 +77,6 @@ func newNewcomer(t *testing.T) *newcomer {
 	git("init", "--quiet", "--initial-branch=main")
 	git("--work-tree", root, "add", "--all")
 	git("-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--quiet", "--message=Snapshot")
-	n.rev = git("rev-parse", "HEAD")
 	return n
 }
 
