@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -171,17 +172,20 @@ func (d *demo) publish(ctx context.Context) (published int, err error) {
 	return published, nil
 }
 
-// shutdown ends the nodes all at once, and leaves their hosts up for inspection.
-// It needs no deadline: a node gives up on peers that make no progress.
+// shutdown ends all nodes but one at once, and leaves their hosts up for inspection.
+// It needs no deadline: a node gives up on peers that make no progress. The last is
+// closed, since it would spend a peer timeout looking for the founder to hand over to.
 func (d *demo) shutdown(ctx context.Context, nodes []*demoNode) error {
 	var group errgroup.Group
-	for _, n := range nodes {
+	last := nodes[0]
+	defer last.reader.Wait()
+	for _, n := range nodes[1:] {
 		group.Go(func() error {
 			defer n.reader.Wait()
 			return n.node.Shutdown(ctx)
 		})
 	}
-	return group.Wait()
+	return errors.Join(group.Wait(), last.node.Close())
 }
 
 func (d *demo) close() {
