@@ -53,7 +53,7 @@ func runIn(t *testing.T, dir, program string, args ...string) string {
 // It is not parallel, since packing rebuilds what the other tests' clients load.
 func TestPackedJSPackageInstallsAndWorksInAnotherFolder(t *testing.T) {
 	dir := t.TempDir()
-	runIn(t, "../js", "npm", "pack", "--silent", "--ignore-scripts=false", "--pack-destination", dir)
+	runIn(t, "../js", "npm", "pack", "--silent", "--pack-destination", dir)
 	packed, err := filepath.Glob(filepath.Join(dir, "*.tgz"))
 	check(t, err)
 

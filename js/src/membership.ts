@@ -115,7 +115,10 @@ export class Membership {
         link.ping()
       }
     }
-    this.#shuffle(at)
+    const turn = this.links[this.#shuffles % this.#links.size]
+    if (turn && at >= this.#shuffleAt) {
+      this.#shuffle(turn)
+    }
     return Math.min(this.#seek(this.#sought), this.#links.size > 0 ? this.#shuffleAt : Infinity)
   }
 
@@ -254,14 +257,11 @@ export class Membership {
     return this.links.some((link) => !link.leaving) ? Request_Kind.SPARE : urgent
   }
 
-  /** Asks a neighbour for contacts: soon after a new link, and then the more rarely the less we need them. */
-  #shuffle(at: number): void {
-    const link = this.links[this.#shuffles % this.#links.size]
-    if (link && at >= this.#shuffleAt) {
-      const known = this.contacts.all().filter(({ setback }) => !setback).length
-      this.#shuffleAt = at + backoff(++this.#shuffles, 250, known > this.#sought ? 300_000 : 10_000)
-      link.send({ case: 'shuffle', value: {} })
-    }
+  /** Asks a neighbour for contacts: often after a change of links, and then the more rarely the less we need them. */
+  #shuffle(link: Link): void {
+    const known = this.contacts.all().filter(({ setback }) => !setback).length
+    this.#shuffleAt = now() + backoff(++this.#shuffles, 250, known > this.#sought ? 300_000 : 10_000)
+    link.send({ case: 'shuffle', value: {} })
   }
 
   #answered(channel: Channel, id: bigint): Asking | undefined {
@@ -298,8 +298,8 @@ export class Membership {
     }
     this.#links.set(link.peer.toString(), link)
     this.#referrals = this.#failures = this.#shuffles = 0
-    this.#shuffleAt = -Infinity
     this.#handler.onLinkUp(link)
+    this.#shuffle(link) // It may be our only way to the others, and may not last.
   }
 
   #end(link: Link, reason: NeighborDown['reason'], error?: Error): void {
