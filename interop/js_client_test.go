@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -256,6 +255,3 @@ func TestJSClientWorksWithReleasedNodes(t *testing.T) {
 	l.exit()
 	l.expectLeft(0)
 }
-
-// briefHistory is that of members whom an outage soon outlasts.
-func briefHistory() gossip.TopicOption { return gossip.WithHistory(100*time.Millisecond, 16<<20) }

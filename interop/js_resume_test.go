@@ -123,9 +123,11 @@ func TestJSClientAdmitsAnOutageThatNoMemberRemembers(t *testing.T) {
 func TestJSClientFetchesFromAKeeperWhatTheMembersHaveLetGo(t *testing.T) {
 	t.Parallel()
 	hosts := newLeafNetwork(t, testutil.TCP)
-	m := newMembers(t, hosts, 1, briefHistory())[0]
+	// A keeper confirms only what is still in its history once it is synced.
+	history := gossip.WithHistory(4*time.Second, 16<<20)
+	m := newMembers(t, hosts, 1, history)[0]
 	store := testutil.WithNodeOptions(gossip.WithStore(dssync.MutexWrap(datastore.NewMapDatastore())))
-	keeper := newMember(t, hosts.AddNode(store), briefHistory(), gossip.WithRetention(time.Hour, 1<<30), gossip.WithBootstrap(m.Info()))
+	keeper := newMember(t, hosts.AddNode(store), history, gossip.WithRetention(time.Hour, 1<<30), gossip.WithBootstrap(m.Info()))
 	check(t, keeper.topic.WaitNeighbors(keeper.context(), 1))
 	l := joinThrough(t, m, nil)
 	m.publishAndFlush("before")
@@ -136,7 +138,7 @@ func TestJSClientFetchesFromAKeeperWhatTheMembersHaveLetGo(t *testing.T) {
 	// These are many pages, and more than the reader's buffer.
 	texts := numbered(200, 50<<10)
 	m.publishAndFlush(texts...)
-	stranger := newMember(t, hosts.AddNode(), gossip.WithBootstrap(keeper.Info()), gossip.WithDurable(), briefHistory())
+	stranger := newMember(t, hosts.AddNode(), gossip.WithBootstrap(keeper.Info()), gossip.WithDurable(), history)
 	stranger.publish("passing by" + weighty)
 	check(t, stranger.Shutdown(stranger.context()))
 	m.awaitExpiry("passing by")

@@ -48,7 +48,7 @@ func TestJSClientCatchesUpAfterASleep(t *testing.T) {
 
 func TestJSClientCountsWhatExpiredDuringASleep(t *testing.T) {
 	t.Parallel()
-	l, known, stranger := sleepThrough(t, briefHistory(), func(members []*member) {
+	l, known, stranger := sleepThrough(t, gossip.WithHistory(2*time.Second, 16<<20), func(members []*member) {
 		for _, m := range members {
 			m.awaitExpiry("five")
 		}
