@@ -11,6 +11,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/roster"
 )
 
 var groupSize = flag.Int("members", 10, "how many hosts TestTimesAndTraffic starts")
@@ -60,7 +61,7 @@ func TestTimesAndTraffic(t *testing.T) {
 		agree(t, time.Minute, r.members)
 		r.settle()
 
-		const window, routineGap = 30.0, 900.0 // seconds
+		const window = 30.0 // seconds
 		before := r.traffic()
 		time.Sleep(window * time.Second)
 		rest, mostRest := r.since(before)
@@ -92,7 +93,7 @@ func TestTimesAndTraffic(t *testing.T) {
 		t.Logf("with its roll and new links, it costs %.0f B in the mean", crash-rest/window*took.Seconds())
 
 		// The routine roll is counted as that one, with all the traffic that went on beside it.
-		worst := mostRest/window + mostCrash/routineGap
+		worst := mostRest/window + mostCrash/roster.RoutineGap.Seconds()
 		if t.Logf("at rest with the routine roll: %.0f B/s at most", worst); worst >= 2000 {
 			t.Error("that is not under 2 kB/s")
 		}

@@ -76,7 +76,7 @@ func TestReplaysResurrectAndEvictNobody(t *testing.T) {
 				t.Fatalf("the replay gave %v", n.events)
 			}
 		}
-		s.agree(routineGap, s.nodes)
+		s.agree(RoutineGap, s.nodes)
 	}
 }
 
@@ -131,7 +131,7 @@ func TestInventedKeysAreBoundedAndGoWithTheNextRoll(t *testing.T) {
 	if n.list.others != capacity || len(n.list.byOwner) > 2*capacity+1 || n.events[Full] != 1 {
 		t.Errorf("%d present, %d cards and the events %v", n.list.others, len(n.list.byOwner), n.events)
 	}
-	s.agree(routineGap, s.nodes)
+	s.agree(RoutineGap, s.nodes)
 }
 
 func TestAMemberThatChangesWithoutPauseIsSlowed(t *testing.T) {

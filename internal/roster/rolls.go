@@ -10,8 +10,8 @@ import (
 const (
 	// callGap is how old the latest roll must be before we call another.
 	callGap = 10 * time.Second
-	// routineGap is when a roll is called for no reason, to find whomever no neighbour has missed.
-	routineGap = 15 * time.Minute
+	// RoutineGap is when a roll is called for no reason, to find whomever no neighbour has missed.
+	RoutineGap = 30 * time.Minute
 )
 
 // rolls keeps floor <= latest. Both are 0 until we have heard a neighbour.
@@ -102,5 +102,5 @@ func (r *Roster) callDue() time.Time {
 	case r.rolls.doubted || r.list.cluttered() && len(r.rolls.open) == 0:
 		return r.rolls.raised.Add(callGap)
 	}
-	return r.rolls.raised.Add(routineGap)
+	return r.rolls.raised.Add(RoutineGap)
 }

@@ -118,7 +118,7 @@ func TestTheRoutineRollFindsWhomNoNeighborMissed(t *testing.T) {
 	for _, n := range slices.Clone(victim.links) {
 		s.unlink(victim, n, true)
 	}
-	s.agree(routineGap, s.nodes)
+	s.agree(RoutineGap, s.nodes)
 }
 
 func TestMembersOutliveTheirChains(t *testing.T) {
