@@ -279,4 +279,3 @@ func (m *member) expectGracefulEnd() {
 		m.t.Fatalf("streams ended as %+v, want only graceful ends", ends)
 	}
 }
-

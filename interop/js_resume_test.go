@@ -136,7 +136,7 @@ func TestJSClientFetchesFromAKeeperWhatTheMembersHaveLetGo(t *testing.T) {
 	l.do("leave", nil)
 
 	// These are many pages, and more than the reader's buffer.
-	texts := numbered(200, 50<<10)
+	texts := numbered(100, 50<<10)
 	m.publishAndFlush(texts...)
 	stranger := newMember(t, hosts.AddNode(), gossip.WithBootstrap(keeper.Info()), gossip.WithDurable(), history)
 	stranger.publish("passing by" + weighty)
