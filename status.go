@@ -21,6 +21,8 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/wire"
 )
 
+// This file is what the node shows its operator: the Status, which names who and why, and the Stats, which count.
+
 // NodeStatus is a snapshot of a node and all of its topics.
 type NodeStatus struct {
 	ID     peer.ID
@@ -362,4 +364,171 @@ func causeOf(err error) Cause {
 		}
 	}
 	return CauseFailed
+}
+
+// Stats is a snapshot of a node. Later versions may add fields.
+type Stats struct {
+	// Topics is how many topics the node is in, and Streams with how many peers it has a stream.
+	Topics, Streams int
+	// QueuedBytes wait to be written to peers. HistoryBytes are held for repairs and readers,
+	// and to keep track of publishers.
+	QueuedBytes, HistoryBytes int64
+	// Duplicates counts payloads that were received again, and Scrubbed the queued
+	// entries that were dropped because their stream or their topic had ended.
+	Duplicates, Scrubbed uint64
+	// StreamsEnded counts the streams that got past their hellos and have ended,
+	// but for those that the peer gave up for another before it had used them.
+	StreamsEnded StreamEnds
+	// PerTopic has an entry for each topic that the node is in.
+	PerTopic map[string]TopicStats
+	// Dials counts the dials that did not simply succeed.
+	Dials DialStats
+	// Warnings counts what the node's operator should look into.
+	Warnings Warnings
+}
+
+// DialStats shows how the node holds back, so that its retries cannot trip the
+// safeguards that the application's own dials depend on.
+type DialStats struct {
+	// Failed counts the dials that reached the peer at none of its addresses.
+	Failed uint64
+	// Probed counts the addresses that were tried out of sight of the host's
+	// black-hole detectors, since those had counted enough failures of ours.
+	Probed uint64
+	// Deferred counts the dials that were put off, to leave the application its
+	// rate for an IP address, or since too many were failing.
+	Deferred uint64
+	// Withheld counts the dials and lookups that were not made, since the detectors
+	// would have counted them and there was no way to probe. While it grows, the node
+	// may miss a peer that is back. A successful dial by anyone on the host helps.
+	Withheld uint64
+}
+
+// Warnings counts troubles that the node cannot mend. The log has the details.
+type Warnings struct {
+	Violations  uint64 // a peer broke the protocol, before its hello or after
+	Resources   uint64 // the host's resource manager refused a connection, a stream or memory
+	Limited     uint64 // a peer was passed over for its limited connection: see [WithLimitedConns]
+	DuplicateID uint64 // a stream ended or was refused with [ErrDuplicateID]
+	Discovery   uint64 // a call of the discovery failed
+	Record      uint64 // the host's new addresses could not be signed, so peers learn only the old
+	Store       uint64 // a read or write of the store failed: see [Topic.StoreErr]
+}
+
+// StreamEnds counts ended streams by their cause.
+type StreamEnds struct {
+	Graceful uint64 // by the closing handshake
+	Failed   uint64 // by the network, or the peer's reset
+	Stalled  uint64 // the peer owed an answer and moved no bytes, or left too much unread
+	Violated uint64 // the peer broke the protocol
+	Replaced uint64 // by a newer stream with the same peer
+	Aborted  uint64 // by ResetPeer, Block or Close
+}
+
+// TopicStats counts messages since the node joined the topic.
+type TopicStats struct {
+	Neighbors int
+	Published uint64 // by this node
+	Delivered uint64 // of other publishers, verified and validated
+	Copies    uint64 // payloads received, duplicates included
+	Repairs   uint64 // payloads that had to be asked for
+
+	// The messages in gaps, by [GapReason]. Lagged counts each subscription's.
+	Lagged, Expired, Rejected uint64
+
+	HistoryBytes int64
+
+	// Uncertain counts the gaps with [GapUncertain], since their messages cannot be counted.
+	Uncertain uint64
+
+	// Clients is how many of the Neighbors are clients or only publish: see [WithMaxClients].
+	// Servers is how many have this node as theirs. It is 0 once the node is known to be dialable.
+	Clients, Servers int
+
+	// Doubted is how many of the Neighbors have a [Standing] below a stranger's, and
+	// Shunned how many peers are shunned. [Topic.Standings] names them.
+	Doubted, Shunned int
+	// Deferred is how many messages wait with [ErrLater].
+	Deferred int
+	// Of the Rejected, Invalid were [ErrInvalid] here, and Excess were over [WithRateLimit].
+	Invalid, Excess uint64
+	// Repeats counts others' messages that were not Delivered, since their ID had been: see [WithMessageID].
+	Repeats uint64
+
+	// Fetched counts the messages that were read from stores, our own included.
+	Fetched uint64
+	// Keepers is how many other members are known to retain the topic, up to 8.
+	Keepers int
+	// StoredBytes counts against the size of [WithRetention]. StoreFailing says that [Topic.StoreErr] is not nil.
+	StoredBytes  int64
+	StoreFailing bool
+
+	// Of the Published, Unconfirmed wait for a neighbour's word, and Undelivered were refused or given up.
+	Unconfirmed, Undelivered uint64
+	// UnreadBytes wait for the subscription that is furthest behind.
+	UnreadBytes int64
+	// TurnedAway counts the links that were refused or ended for want of room: for another
+	// client (see [WithMaxClients]), or for another peer on one IP address.
+	TurnedAway uint64
+	// Messages over 64 KiB travel in pieces of 32 KiB.
+	PiecesReceived, PiecesServed uint64
+}
+
+// Stats returns the node's present figures.
+func (n *Node) Stats() Stats {
+	n.mu.Lock()
+	stats := Stats{Duplicates: n.duplicates, PerTopic: make(map[string]TopicStats)}
+	n.mu.Unlock()
+	for _, t := range n.allTopics() {
+		t.Lock()
+		if core := t.Core(); !core.Ended() {
+			core.Begin(time.Now()) // Standings fade.
+			s := core.Stats()
+			doubted, shunned := core.Distrusted()
+			stats.Duplicates += s.Duplicates
+			stats.PerTopic[t.Name()] = TopicStats{
+				Neighbors: core.Degree(), Clients: core.Clients(), Servers: core.Servers(),
+				Published: s.Published, Delivered: s.Delivered, Copies: s.Copies, Repairs: s.Repairs,
+				Lagged: s.Lagged, Expired: s.Expired, Rejected: s.Rejected, Uncertain: s.Uncertain,
+				HistoryBytes: int64(core.Usage().Total), Doubted: doubted, Shunned: shunned,
+				Deferred: s.Judged.Deferred, Invalid: s.Judged.Invalid, Excess: s.Judged.Excess, Repeats: s.Judged.Repeats, Fetched: s.Fetched,
+				Keepers: core.Keepers(), StoredBytes: t.StoredBytes(), StoreFailing: core.DiskError() != nil,
+				Unconfirmed: core.Unsettled(), Undelivered: s.Undelivered, UnreadBytes: int64(core.UnreadBytes()),
+				TurnedAway: s.TurnedAway, PiecesReceived: s.PiecesReceived, PiecesServed: s.PiecesServed,
+			}
+		}
+		t.Unlock()
+	}
+	for _, p := range n.allPeers() {
+		if p.currentStream() != nil {
+			stats.Streams++
+		}
+	}
+	stats.Dials, stats.Warnings = DialStats(n.host.Dials()), Warnings(n.log.Warnings())
+	stats.Topics, stats.Scrubbed = len(stats.PerTopic), n.queues.Scrubbed()
+	stats.QueuedBytes, stats.HistoryBytes = int64(n.queues.Bytes()), int64(n.shared.Memory.Held())
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// The sum misses a topic that ended while it was taken, and a counter must not dip.
+	n.shownDuplicates = max(n.shownDuplicates, stats.Duplicates)
+	stats.StreamsEnded, stats.Duplicates = n.streamEnds, n.shownDuplicates
+	return stats
+}
+
+// count notes the end of a stream, which was graceful if it has no cause.
+func (e *StreamEnds) count(cause error) {
+	switch {
+	case cause == nil:
+		e.Graceful++
+	case errors.Is(cause, fault.ErrStalled):
+		e.Stalled++
+	case errors.Is(cause, fault.ErrViolation):
+		e.Violated++
+	case errors.Is(cause, fault.ErrReplaced):
+		e.Replaced++
+	case errors.Is(cause, fault.ErrResetPeer), errors.Is(cause, fault.ErrBlocked), errors.Is(cause, fault.ErrShutdown):
+		e.Aborted++
+	default:
+		e.Failed++
+	}
 }

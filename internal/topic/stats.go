@@ -25,9 +25,6 @@ func (t *Topic) Stats() Stats {
 	return t.stats
 }
 
-// Unconfirmed returns how many of our messages await their outcome.
-func (t *Topic) Unconfirmed() uint64 { return t.ledger.unsettled(t.ledger.assigned()) }
-
 // UnreadBytes returns what waits for the reader that is furthest behind.
 func (t *Topic) UnreadBytes() (most int) {
 	for _, f := range t.feeds {
