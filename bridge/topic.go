@@ -104,6 +104,10 @@ func (t *Topic) Neighbors() []peer.ID { return t.inner.Neighbors() }
 // WaitNeighbors is [gossip.Topic.WaitNeighbors].
 func (t *Topic) WaitNeighbors(ctx context.Context, n int) error { return t.inner.WaitNeighbors(ctx, n) }
 
+// Status is [gossip.Topic.Status]. It names the gossip topic, "/pubsub/" + the name, and its
+// publishers are those of the envelopes: a gateway stands for all whose messages it brings in.
+func (t *Topic) Status() gossip.Status { return t.inner.Status() }
+
 // StoreErr is [gossip.Topic.StoreErr].
 func (t *Topic) StoreErr() error { return t.inner.StoreErr() }
 

@@ -29,6 +29,19 @@ func TestPlainAndBridgedTopicsOfOneNameDoNotMix(t *testing.T) {
 	})
 }
 
+func TestStatusIsThatOfTheBridgedForm(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		a, b := w.member(), w.member()
+		r := b.reader()
+		a.say("hello")
+		r.expect(a.ID(), "hello")
+		s := b.topic.Status()
+		if s.Topic != "/pubsub/"+news || s.Alone != nil || len(s.Publishers) != 1 || s.Publishers[0].ID != a.ID() || s.Publishers[0].Delivered != 1 {
+			t.Errorf("the status is %+v", s)
+		}
+	})
+}
+
 func TestBadEnvelopesFromTheSwarmBecomeGapsAndAreNotCarried(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		p := w.pubsubPeer()
