@@ -150,6 +150,11 @@ type PublisherStatus struct {
 	// Delivered is the last seq that was passed to the subscriptions, or counted in a gap.
 	// Latest is the last that is known to exist. Those between are being fetched or validated.
 	Delivered, Latest uint64
+	// Read is the last seq that every [ReaderLive] has reached, here and at the members that get
+	// these messages through this node: for its own, in the whole swarm. Publishers are paced by
+	// it: see [WithPatience]. Each hop may take a second to report it, and a member
+	// that has only just begun to be fed may not count until the next message.
+	Read uint64
 	// Via is the neighbour that feeds us its messages, if one does.
 	Via peer.ID
 	// Active is when either seq last moved.
@@ -225,7 +230,7 @@ func (n *Node) topicStatus(d *driver.Topic, h *topic.Handle) Status {
 	}
 	for _, p := range core.Sources {
 		s.Publishers = append(s.Publishers, PublisherStatus{
-			ID: p.Publisher, Epoch: p.Epoch, Delivered: p.Delivered, Latest: p.Latest, Via: p.Parent, Active: p.Active,
+			ID: p.Publisher, Epoch: p.Epoch, Delivered: p.Delivered, Latest: p.Latest, Read: p.Read, Via: p.Parent, Active: p.Active,
 		})
 	}
 	for _, feed := range core.Feeds {

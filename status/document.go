@@ -62,7 +62,8 @@ func newTopic(s gossip.Status, rows int, now time.Time) report.Topic {
 	t.Peers, t.PeersOmitted = convert(s.Peers, rows, newPeer)
 	t.Publishers, t.PublishersOmitted = convert(s.Publishers, rows, func(p gossip.PublisherStatus) report.Publisher {
 		return report.Publisher{
-			ID: p.ID.String(), Epoch: fmt.Sprintf("%016x", p.Epoch), Delivered: p.Delivered, Latest: p.Latest, Via: p.Via.String(), Active: stamp(p.Active),
+			ID: p.ID.String(), Epoch: fmt.Sprintf("%016x", p.Epoch), Delivered: p.Delivered, Latest: p.Latest, Read: p.Read,
+			Via: p.Via.String(), Active: stamp(p.Active),
 		}
 	})
 	t.Readers, t.ReadersOmitted = convert(s.Readers, rows, func(r gossip.ReaderStatus) report.Reader {

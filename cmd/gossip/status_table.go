@@ -126,10 +126,10 @@ func (p *statusPage) topic(t report.Topic) {
 	var publishers, readers []row
 	for _, s := range t.Publishers[:min(len(t.Publishers), maxPublisherRows)] {
 		publishers = append(publishers, row{cells: []string{
-			p.name(s.ID), s.Epoch, fmt.Sprint(s.Delivered), fmt.Sprint(s.Latest), p.name(s.Via), p.since(s.Active) + " ago",
+			p.name(s.ID), s.Epoch, fmt.Sprint(s.Read), fmt.Sprint(s.Delivered), fmt.Sprint(s.Latest), p.name(s.Via), p.since(s.Active) + " ago",
 		}})
 	}
-	p.table("PUBLISHER|EPOCH|DELIVERED|LATEST|VIA|ACTIVE", publishers, t.PublishersOmitted+len(t.Publishers)-len(publishers))
+	p.table("PUBLISHER|EPOCH|READ|DELIVERED|LATEST|VIA|ACTIVE", publishers, t.PublishersOmitted+len(t.Publishers)-len(publishers))
 	for i, r := range t.Readers {
 		readers = append(readers, row{cells: []string{strconv.Itoa(i + 1), spaced(r.State), fmt.Sprint(r.Unread), fmt.Sprint(r.Missed), span(r.DelayMS)}})
 	}

@@ -39,7 +39,7 @@ func TestStatusShowsANodeAtWorkAndThenWhyItIsAlone(t *testing.T) {
 	launch(t, "pub", "t", "a", "b", "--peer", founder.addr()).exits(0)
 	short := regexp.QuoteMeta(report.ShortID(founder.id()))
 	out := awaitStatus(t, sub.statusAddr(), `^Connected in "t", to 1 peer\.\n`, "node "+sub.id(),
-		short+` +neighbor +\S+s +[\d.]+ms +\S+ +0 +/ip4/127`, `[0-9a-f]{16} +2 +2 `, `1 +live +0 +0 +-\n`)
+		short+` +neighbor +\S+s +[\d.]+ms +\S+ +0 +/ip4/127`, `[0-9a-f]{16} +2 +2 +2 `, `1 +live +0 +0 +-\n`)
 	for line := range strings.Lines(out) {
 		if len(line) > statusWidth {
 			t.Errorf("too wide: %s", line)

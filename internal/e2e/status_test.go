@@ -179,12 +179,47 @@ func TestStatusGivesEachPublishersPosition(t *testing.T) {
 		idle(time.Second)
 		got := m.topic.Status().Publishers
 		must(t, expectEqual("publishers", len(got), 3))
-		must(t, expectEqual("own", got[0], gossip.PublisherStatus{ID: m.ID(), Epoch: own.Epoch, Delivered: 2, Latest: 2, Active: got[0].Active}))
-		must(t, expectEqual("far", got[1], gossip.PublisherStatus{ID: far.ID(), Epoch: got[1].Epoch, Delivered: 5, Latest: 9, Via: relay.ID(), Active: got[1].Active}))
+		must(t, expectEqual("own", got[0], gossip.PublisherStatus{ID: m.ID(), Epoch: own.Epoch, Delivered: 2, Latest: 2, Read: got[0].Read, Active: got[0].Active}))
+		must(t, expectEqual("far", got[1], gossip.PublisherStatus{ID: far.ID(), Epoch: got[1].Epoch, Delivered: 5, Latest: 9, Read: got[1].Read, Via: relay.ID(), Active: got[1].Active}))
 		expectBetween(t, "the relay's activity", got[2].Active.Sub(began), 0, 100*time.Millisecond)
 		close(verdicts)
 		m.expectAll(t, far)
 		must(t, expectEqual("delivered", m.topic.Status().Publishers[1].Delivered, 9))
+	})
+}
+
+func TestStatusShowsAPublisherItsSlowestReaderAnywhere(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		all := []*member{join(t, net.AddNode())}
+		for range 7 {
+			all = append(all, join(t, net.AddNode(), via(all[0].Node)))
+		}
+		idle(10 * time.Second)
+		publishers := all[:3]
+		slow := join(t, net.AddNode(), via(all[7].Node), only(all[7].ID()))
+		awaitNeighbors(t, 1, slow)
+		round := func(readers ...*member) {
+			for _, p := range publishers {
+				p.publish(t, 5, 8)
+			}
+			for _, m := range readers {
+				m.expectAll(t, publishers...)
+			}
+			idle(5 * time.Second)
+		}
+		round(append(all, slow)...) // The trees form.
+		round(all...)
+		for _, p := range publishers {
+			must(t, expectEqual("read while one reader stands still", p.topic.Status().Publishers[0].Read, 5))
+		}
+		slow.expectAll(t, publishers...)
+		idle(5 * time.Second)
+		for _, m := range all {
+			for _, p := range m.topic.Status().Publishers {
+				must(t, expectEqual("read in the end", p.Read, 10))
+			}
+		}
 	})
 }
 

@@ -13,6 +13,7 @@ type SourceStatus struct {
 	batch.Source
 	Delivered uint64    // or counted in a gap
 	Latest    uint64    // the last seq that a signature vouches for
+	Read      uint64    // by our readers and those of our subtree
 	Parent    peer.ID   // or ""
 	Active    time.Time // when either last moved
 }
@@ -22,7 +23,7 @@ func (t *Tree) Sources() (all []SourceStatus) {
 	add := func(s *source) {
 		if s.top != nil {
 			all = append(all, SourceStatus{
-				Source: s.id, Delivered: s.delivered, Latest: max(s.delivered, s.top.Last()),
+				Source: s.id, Delivered: s.delivered, Latest: max(s.delivered, s.top.Last()), Read: t.subtreeRead(s, nil),
 				Parent: t.Parent(s.id), Active: t.origin.Add(max(s.activeAt, s.deliveredAt)),
 			})
 		}

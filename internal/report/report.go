@@ -75,6 +75,7 @@ type Publisher struct {
 	Epoch     string    `json:"epoch"` // in hex: many parsers round 64-bit numbers
 	Delivered uint64    `json:"delivered"`
 	Latest    uint64    `json:"latest"`
+	Read      uint64    `json:"read"`
 	Via       string    `json:"via,omitzero"`
 	Active    time.Time `json:"active"`
 }

@@ -30,7 +30,7 @@ func (w *world) checkStatus(n *node) {
 		w.violated("%s has the neighbours %q and blames %q, but lists %+v", n, n.topic.Neighbors(), s.Alone.Peer, s.Peers)
 	}
 	for _, source := range s.Sources {
-		if published := w.publisherOf(source.Source).topic.Stats().Published; source.Delivered > source.Latest || source.Latest > published {
+		if published := w.publisherOf(source.Source).topic.Stats().Published; source.Read > source.Delivered || source.Delivered > source.Latest || source.Latest > published {
 			w.violated("%s is at %+v of a publisher that has published %d", n, source, published)
 		}
 	}
