@@ -179,7 +179,7 @@ const (
 	ReaderLive       ReaderState = "live"        // publishers wait for it: see [WithPatience]
 	ReaderLagging    ReaderState = "lagging"     // it has overflowed, and they do not until it has caught up
 	ReaderCatchingUp ReaderState = "catching_up" // it resumes, replays, or has a gap filled from a store
-	ReaderUnclaimed  ReaderState = "unclaimed"   // its handle has not called Subscribe yet
+	ReaderUnclaimed  ReaderState = "unclaimed"   // its handle has not called Subscribe yet; not listed with [RolePublishOnly]
 )
 
 // Status returns a snapshot of the topic. It sends nothing and changes nothing, and its cost

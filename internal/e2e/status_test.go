@@ -264,6 +264,24 @@ func TestStatusShowsHowFarBehindEachReaderIs(t *testing.T) {
 	})
 }
 
+func TestAPublisherThatNeverSubscribesIsNotBehind(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		m, n := join(t, net.AddNode()), net.AddNode()
+		writer, err := n.Join(topicName, via(m.Node), gossip.WithPublishOnly())
+		must(t, err)
+		must(t, writer.Publish(t.Context(), []byte("hello")))
+		must(t, writer.Flush(soon(t)))
+		must(t, expectEqual("bytes unread", n.Stats().PerTopic[topicName].UnreadBytes, 0))
+		must(t, expectEqual("readers", len(writer.Status().Readers), 0))
+		sub, err := writer.Subscribe()
+		must(t, err)
+		defer sub.Close()
+		must(t, expectEqual("unread once it subscribes", writer.Status().Readers[0].Unread, 1))
+		expectBetween(t, "bytes unread then", n.Stats().PerTopic[topicName].UnreadBytes, 5, 2000)
+	})
+}
+
 func TestStatusWorksFromCallbacksAndThroughTheEnd(t *testing.T) {
 	onLoopback(t, func(t *testing.T, transport testutil.Transport) {
 		net := patientNetwork(t, transport)

@@ -25,10 +25,13 @@ func (t *Topic) Stats() Stats {
 	return t.stats
 }
 
-// UnreadBytes returns what waits for the reader that is furthest behind.
+// UnreadBytes returns what waits for the reader that is furthest behind. What is held for a
+// handle that may never subscribe is not late, and our own store is no reader.
 func (t *Topic) UnreadBytes() (most int) {
 	for _, f := range t.feeds {
-		most = max(most, f.bytes+f.live.items.Load())
+		if f.live.state != unclaimed && !f.wholeBatches {
+			most = max(most, f.bytes+f.live.items.Load())
+		}
 	}
 	return most
 }

@@ -49,7 +49,8 @@ func (t *Topic) Status(now time.Time) Status {
 		s.Alone = t.whyAlone(s.Peers)
 	}
 	for _, f := range t.feeds {
-		if !f.Finished() && !f.wholeBatches {
+		// A writer is not expected to subscribe.
+		if awaited := f.live.state != unclaimed || s.Role != wire.Writer; awaited && !f.Finished() && !f.wholeBatches {
 			s.Feeds = append(s.Feeds, f)
 		}
 	}
