@@ -25,18 +25,26 @@ const (
 	maxNameLength = 1024
 )
 
-func newDocument(s gossip.NodeStatus, now time.Time) report.Document {
-	// Those in trouble must not be the ones that are cut off.
-	topics := slices.Concat(
-		slices.DeleteFunc(slices.Clone(s.Topics), func(t gossip.Status) bool { return t.Alone == nil }),
-		slices.DeleteFunc(slices.Clone(s.Topics), func(t gossip.Status) bool { return t.Alone != nil }))
+// newDocument has the picked topics, or all if none is picked.
+func newDocument(s gossip.NodeStatus, picked []string, now time.Time) report.Document {
+	var alone, connected []gossip.Status
+	for _, t := range s.Topics {
+		switch {
+		case len(picked) > 0 && !slices.Contains(picked, t.Topic):
+		case t.Alone != nil:
+			alone = append(alone, t)
+		default:
+			connected = append(connected, t)
+		}
+	}
+	topics := slices.Concat(alone, connected) // Those in trouble must not be the ones that are cut off.
 	d := report.Document{
-		Format: report.Format, Time: stamp(now), Node: s.ID.String(), Addresses: addresses(s.Addrs, maxOwnAddrs), Closed: s.Closed,
+		Format: report.Format, Time: stamp(now), Node: s.ID.String(), Addresses: addresses(s.Addrs, maxOwnAddrs),
+		Summary: summarize(s.Closed, topics, len(alone), now), Closed: s.Closed, Alone: len(alone),
 	}
-	for d.Alone < len(topics) && topics[d.Alone].Alone != nil {
-		d.Alone++
+	if len(topics) == 0 && len(s.Topics) > 0 {
+		d.Summary = elsewhere(s.Topics)
 	}
-	d.Summary = summarize(s.Closed, topics, d.Alone, now)
 	rows := maxRows / max(1, min(len(topics), maxTopics))
 	d.Topics, d.Omitted = convert(topics, maxTopics, func(t gossip.Status) report.Topic { return newTopic(t, rows, now) })
 	return d

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
@@ -27,16 +26,13 @@ func Handler(node *gossip.Node) http.Handler {
 			http.Error(w, fmt.Sprintf("the status can only be read, not with %.16q", r.Method), http.StatusMethodNotAllowed)
 			return
 		}
-		s := node.Status()
-		if wanted := r.URL.Query()["topic"]; len(wanted) > 0 {
-			s.Topics = slices.DeleteFunc(s.Topics, func(t gossip.Status) bool { return !slices.Contains(wanted, t.Topic) })
-		}
+		doc := newDocument(node.Status(), r.URL.Query()["topic"], time.Now())
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		encoder := json.NewEncoder(w)
 		encoder.SetEscapeHTML(false)
 		encoder.SetIndent("", "  ")
-		_ = encoder.Encode(newDocument(s, time.Now())) // It fails only if the client has gone.
+		_ = encoder.Encode(doc) // It fails only if the client has gone.
 	})
 }

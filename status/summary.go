@@ -54,11 +54,31 @@ func summarize(closed bool, topics []gossip.Status, alone int, now time.Time) st
 	case len(topics) == 1:
 		return describe(topics[0], now)
 	case alone == 0:
-		return fmt.Sprintf("Connected in all %d topics.", len(topics))
-	case alone == len(topics):
-		return fmt.Sprintf(`Alone in all %d topics. In "%s", %s`, alone, nameOf(topics[0]), whyAlone(topics[0], now))
+		return fmt.Sprintf("Connected in %s topics.", share(len(topics), len(topics)))
 	}
-	return fmt.Sprintf(`Alone in %d of %d topics. In "%s", %s`, alone, len(topics), nameOf(topics[0]), whyAlone(topics[0], now))
+	// The shortest name is the application's own, rather than a companion's such as that of presence.
+	t := slices.MinFunc(topics[:alone], func(a, b gossip.Status) int { return cmp.Compare(len(a.Topic), len(b.Topic)) })
+	return fmt.Sprintf(`Alone in %s topics. In "%s", %s`, share(alone, len(topics)), nameOf(t), whyAlone(t, now))
+}
+
+func share(part, whole int) string {
+	switch {
+	case part < whole:
+		return fmt.Sprintf("%d of %d", part, whole)
+	case whole == 2:
+		return "both"
+	}
+	return fmt.Sprintf("all %d", whole)
+}
+
+// elsewhere is the first line if a node has topics, but none of those that were picked.
+func elsewhere(topics []gossip.Status) string {
+	const named = 4
+	names, more := convert(topics, named, func(t gossip.Status) string { return `"` + nameOf(t) + `"` })
+	if more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	return "In none of the topics that were asked for, but in " + strings.Join(names, ", ") + "."
 }
 
 func describe(t gossip.Status, now time.Time) string {
@@ -102,7 +122,7 @@ func whyAlone(t gossip.Status, now time.Time) string {
 	}
 	fmt.Fprintf(&b, " %s", e.what)
 	if tried > 1 {
-		fmt.Fprintf(&b, " (1 of %d tried)", tried)
+		fmt.Fprintf(&b, " (one of %d peers tried)", tried)
 	}
 	return b.String() + ". " + e.remedy
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/golibp2pgossip/go-libp2p-gossip/internal/fault"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/report"
 	"github.com/golibp2pgossip/go-libp2p-gossip/status"
 )
@@ -85,7 +86,7 @@ func (c *statusCommand) run(cmd *cobra.Command, addr string) error {
 	case err != nil:
 		return fmt.Errorf("%s %w", target.Redacted(), err)
 	case len(doc.Topics) == 0 && len(c.topics) > 0:
-		return fmt.Errorf("the node at %s is in none of the topics %q", target.Host, c.topics)
+		return fmt.Errorf("--topic %q at %s: %s", c.topics, target.Host, fault.Printable(doc.Summary, maxSentence))
 	case !c.json:
 		body = formatStatus(doc)
 	case isTerminal(cmd.OutOrStdout()):

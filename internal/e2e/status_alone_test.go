@@ -253,7 +253,7 @@ func TestEveryBootstrapPeerKeepsItsOwnError(t *testing.T) {
 			for id, cause := range want {
 				must(t, expectEqual("cause", statusOf(t, m, id).LastError.Cause, cause))
 			}
-			must(t, solitude{cause: want[blamed], says: "(1 of 12 tried)"}.check(t, m, blamed))
+			must(t, solitude{cause: want[blamed], says: "(one of 12 peers tried)"}.check(t, m, blamed))
 			idle(3 * time.Second)
 		}
 		must(t, expectEqual("peers that the error names", strings.Count(m.topic.WaitNeighbors(within(t, time.Second), 1).Error(), "peer 12D3"), 4))

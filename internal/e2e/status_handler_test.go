@@ -89,6 +89,8 @@ func TestHandlerPutsLonelyTopicsFirstAndBoundsTheRest(t *testing.T) {
 			!strings.HasPrefix(doc.Summary, `Alone in 1 of 301 topics. In "`+first.Name+`", peer *`) || len(first.Readers) != 16 || first.ReadersOmitted != 4 {
 			t.Errorf("%q: %d topics, %d omitted, and first %+v", doc.Summary, len(doc.Topics), doc.Omitted, first)
 		}
+		must(t, expectEqual("summary", served(t, b.Node, "topic=none").Summary,
+			`In none of the topics that were asked for, but in "room0", "room1", "room10", "room100", and 297 more.`))
 		picked := served(t, b.Node, url.Values{"topic": {"room99", odd, "none"}}.Encode()).Topics
 		if len(picked) != 2 || len(picked[0].Readers) != 20 || picked[1].Name != "room99" || picked[1].NameBase64 != nil {
 			t.Errorf("picked %+v", picked)
