@@ -124,7 +124,7 @@ const (
 	CauseTimeout     Cause = "timeout"            // the dial or the request had no answer
 	CauseNoAddress   Cause = "no_address"         // none is known that the host can dial
 	CauseWrongPeer   Cause = "wrong_peer"         // a host with another key is at the address
-	CauseUnsupported Cause = "unsupported"        // the peer does not speak the protocol
+	CauseUnsupported Cause = "unsupported"        // the peer does not speak the protocol, or not even libp2p
 	CauseLimited     Cause = "limited"            // the only connection is through a relay: see [WithLimitedConns]
 	CauseResources   Cause = "resources"          // a resource manager refuses
 	CauseDuplicateID Cause = "duplicate_id"       // see [ErrDuplicateID]
@@ -354,7 +354,10 @@ var causes = []struct {
 	{cause: CauseStalled, errs: []error{fault.ErrStalled}},
 	{CauseResources, []error{fault.ErrResources, resetByPeer(network.StreamResourceLimitExceeded)}, []string{"limit exceeded"}},
 	{cause: CauseWrongPeer, phrases: []string{"peer id mismatch"}},
-	{cause: CauseUnsupported, phrases: []string{"open stream: failed to negotiate protocol: protocols not supported"}},
+	{cause: CauseUnsupported, phrases: []string{
+		"open stream: failed to negotiate protocol: protocols not supported", // Without its start, it may be a relay's.
+		"did not have trailing newline", "incoming message was too large",    // The answer is not libp2p's.
+	}},
 	{cause: CauseRefused, phrases: []string{"connection refused", "actively refused"}},
 	{CauseTimeout, []error{topic.ErrSilent}, []string{"timeout", "timed out", "deadline exceeded"}},
 	{cause: CauseNoAddress, phrases: []string{"no addresses", "no good addresses", "no transport for protocol"}},

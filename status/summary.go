@@ -21,7 +21,7 @@ var explanations = map[gossip.Cause]explanation{
 	gossip.CauseTimeout:       {"does not answer", "Check that it is running, and its address and firewall."},
 	gossip.CauseNoAddress:     {"has no address that this host can dial", "Give its full address, with a name that resolves and a transport that both have."},
 	gossip.CauseWrongPeer:     {"is not at its address, where a host with another ID answers", "Correct the ID, and give that host a lasting key (--key)."},
-	gossip.CauseUnsupported:   {"answers, but does not speak the gossip protocol", "Name a host that runs a node with the same protocol ID."},
+	gossip.CauseUnsupported:   {"answers, but does not speak the gossip protocol", "Give an address that a node listens on (--listen), with the same protocol ID."},
 	gossip.CauseLimited:       {"is reachable only through a relay's limited connection", "Open a port, or use hole punching or WithLimitedConns."},
 	gossip.CauseResources:     {"is out of reach: a resource manager refuses", "Raise libp2p's limits, here or there."},
 	gossip.CauseDuplicateID:   {"sees two live hosts with one key", "Give each host a key of its own (--key)."},

@@ -143,6 +143,12 @@ func fetchStatus(ctx context.Context, u *url.URL) ([]byte, error) {
 		if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" {
 			return nil, fmt.Errorf("cannot reach %s: %w; is a node running with --metrics on that address?", u.Host, dial.Err)
 		}
+		if errors.Is(err, http.ErrSchemeMismatch) {
+			return nil, fmt.Errorf("%s answers in plain HTTP: leave out the https://", u.Host)
+		}
+		if u.Scheme == "https" {
+			return nil, fmt.Errorf("HTTPS with %s failed: %.200s", u.Host, failed.Err.Error())
+		}
 		return nil, fmt.Errorf("%s does not answer in HTTP: %.200s; give the port of --metrics, not that of --listen", u.Host, failed.Err.Error())
 	} else if err != nil {
 		return nil, err

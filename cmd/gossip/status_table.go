@@ -164,7 +164,7 @@ func (p *statusPage) peerRow(peer report.Peer, middle ...string) row {
 	}
 	r := row{cells: append(append([]string{p.name(peer.ID), spaced(peer.State)}, middle...), address)}
 	if e := peer.LastError; e != nil {
-		r.notes = append(r.notes, fmt.Sprintf("last error, %s ago: %s", p.since(e.Time), e.Error))
+		r.notes = append(r.notes, fmt.Sprintf("last error, %s ago (%s): %s", p.since(e.Time), spaced(e.Cause), e.Error))
 	}
 	return r
 }

@@ -47,7 +47,7 @@ func TestStatusShowsANodeAtWorkAndThenWhyItIsAlone(t *testing.T) {
 	}
 
 	noError(t, founder.Process.Kill())
-	awaitStatus(t, sub.statusAddr(), `^Alone in "t": peer `+short+`, a neighbor until \S+ ago, (refuses the connection|does not answer)\. \w+`, `last error, \S+ ago: `)
+	awaitStatus(t, sub.statusAddr(), `^Alone in "t": peer `+short+`, a neighbor until \S+ ago, (refuses the connection|does not answer)\. \w+`, `last error, \S+ ago \((connection refused|timeout)\): `)
 	var doc report.Document
 	noError(t, json.Unmarshal([]byte(launch(t, "status", sub.statusAddr(), "--json").exits(0).stdout.String()), &doc))
 	if doc.Alone != 1 || doc.Topics[0].Alone.Peer != founder.id() {
@@ -66,7 +66,8 @@ func TestStatusNamesTheTopicsInWhichANodeIsAlone(t *testing.T) {
 }
 
 func TestStatusOfAChatNamesTheRoomRatherThanItsPresence(t *testing.T) {
-	awaitStatus(t, launch(t, "serve", "/presence/room", "room", "--metrics", "127.0.0.1:0").statusAddr(), `^Alone in both topics\. In "room", there is nobody`)
+	chat, _ := launchInteractive(t, "chat", "room", "--metrics", "127.0.0.1:0")
+	awaitStatus(t, chat.statusAddr(), `^Alone in both topics\. In "room", there is nobody`)
 }
 
 func TestStatusTakesAddressesAsPeopleGiveThem(t *testing.T) {
@@ -137,6 +138,11 @@ func TestStatusExplainsAServerThatIsNoNode(t *testing.T) {
 		<-r.Context().Done()
 	})
 	launch(t, "status", unending, "--timeout", "100ms").exits(exitFailure, "no whole answer", "within 100ms")
+
+	launch(t, "status", "https://"+unending).exits(exitFailure, "leave out the https://")
+	untrusted := httptest.NewTLSServer(http.NotFoundHandler())
+	defer untrusted.Close()
+	launch(t, "status", untrusted.URL).exits(exitFailure, "HTTPS with", "certificate")
 
 	node := launch(t, "sub", "t")
 	port := node.stderr.await(t, `listening on /ip4/127.0.0.1/tcp/(\d+)`)

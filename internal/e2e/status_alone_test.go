@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
 	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/scripted"
@@ -43,6 +46,14 @@ func aClosedHost(t *testing.T, net *testutil.Network) peer.AddrInfo {
 	info := h.Info()
 	must(t, h.Close())
 	return info
+}
+
+func aWebServer(t *testing.T, net *testutil.Network) peer.AddrInfo {
+	server := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(server.Close)
+	addr, err := manet.FromNetAddr(server.Listener.Addr())
+	must(t, err)
+	return peer.AddrInfo{ID: aClosedHost(t, net).ID, Addrs: []multiaddr.Multiaddr{addr}}
 }
 
 // afterLink does something to the second of a pair, or to the first, which is then to blame.
@@ -178,6 +189,9 @@ func TestStatusKnowsEachTransportsErrors(t *testing.T) {
 		cases := ofTheTransport
 		if transport != testutil.QUIC {
 			cases = append(cases, solitude{"closed port", gossip.CauseRefused, "refuses the connection", joining(aClosedHost)})
+		}
+		if transport == testutil.TCP {
+			cases = append(cases, solitude{"web server", gossip.CauseUnsupported, "does not speak", joining(aWebServer)})
 		}
 		for _, s := range cases {
 			m, blamed := s.setup(t, patientNetwork(t, transport))
