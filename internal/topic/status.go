@@ -164,6 +164,7 @@ func (f *Feed) Backlog() Backlog {
 	for _, line := range lines {
 		for s := range line.Iter() {
 			count(&s.Event)
+			b.CatchingUp = b.CatchingUp || s.unjudged // It came from a store, and waits for the validator.
 		}
 	}
 	if oldest != never {
