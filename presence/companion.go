@@ -66,6 +66,7 @@ func refuseBroadcasts(_ context.Context, m *gossip.Message) error {
 
 // receive feeds the roster until the group or the node ends.
 func (g *Group) receive(ctx context.Context, sub *gossip.Subscription) {
+	defer g.stop()
 	defer g.end()
 	defer sub.Close()
 	for event, err := range sub.Events(ctx) {
@@ -102,8 +103,9 @@ func (g *Group) change(f func()) {
 	nudge(g.wake)
 }
 
-// send steps the roster, and publishes its frames.
+// send steps the roster, and publishes its frames up to the last.
 func (g *Group) send(ctx context.Context) {
+	defer g.stop()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -114,30 +116,25 @@ func (g *Group) send(ctx context.Context) {
 			return
 		}
 		g.mu.Lock()
-		f, deadline := g.roster.Step(time.Now()), g.roster.Deadline()
+		f, deadline, gone := g.roster.Step(time.Now()), g.roster.Deadline(), g.roster.Gone()
 		g.mu.Unlock()
-		g.publish(ctx, f)
+		if f != nil {
+			g.publish(ctx, f)
+		}
+		if gone {
+			return
+		}
 		if timer.Stop(); !deadline.IsZero() {
 			timer.Reset(time.Until(deadline))
 		}
 	}
 }
 
-// publish sends a frame, its last part with opts, and reports whether it has. A failure
-// needs no more care: the next frame's digest shows a neighbour what it has missed.
-func (g *Group) publish(ctx context.Context, f *card.Frame, opts ...gossip.PublishOption) bool {
-	if f == nil {
-		return false
-	}
-	parts := f.Encode()
-	for i, part := range parts {
-		partOpts := []gossip.PublishOption{gossip.ToNeighbors()}
-		if i == len(parts)-1 {
-			partOpts = append(partOpts, opts...)
-		}
-		if g.topic.Publish(ctx, part, partOpts...) != nil {
-			return false
+// publish sends a frame. A failure needs no care: the next frame's digest shows a neighbour what it has missed.
+func (g *Group) publish(ctx context.Context, f *card.Frame) {
+	for _, part := range f.Encode() {
+		if g.topic.Publish(ctx, part, gossip.ToNeighbors()) != nil {
+			return
 		}
 	}
-	return true
 }

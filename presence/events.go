@@ -114,6 +114,9 @@ func (g *Group) next(r *reader) (e Event, ok, ended bool) {
 
 // notify needs the lock.
 func (g *Group) notify(e roster.Event) {
+	if g.ended {
+		return
+	}
 	for r := range g.readers {
 		r.add(Event{Kind(e.Kind), Member{e.Card.Owner, e.Card.Meta}})
 	}

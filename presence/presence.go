@@ -164,19 +164,17 @@ func (g *Group) Update(meta []byte) error {
 	return failure("update", g.name, err)
 }
 
-// farewellWait is how long a neighbour has to confirm our farewell before we take it for missing.
-const farewellWait = time.Second
-
 // Leave tells the others that we go, and ends the group whatever it returns. Call it before
-// [gossip.Node.Shutdown], or they will report us as [Lost]. Like [gossip.Topic.Leave], it waits
+// [gossip.Node.Shutdown], and with a ctx that has not ended, or they will report us as [Lost].
+// It takes a round trip or two, or up to a second if neighbours leave too. Like [gossip.Topic.Leave], it waits
 // up to a peer timeout for a neighbour that is silent. Its error is that of ctx. Leaving twice is harmless.
 func (g *Group) Leave(ctx context.Context) error {
-	first := g.end()
-	g.running.Wait()
-	if !first {
+	if !g.end() {
 		return nil
 	}
-	g.sayFarewell(ctx)
+	g.change(func() { g.roster.Leave(time.Now()) })
+	defer context.AfterFunc(ctx, g.stop)()
+	g.running.Wait()
 	// A frame that a neighbour has not confirmed is no loss: the list is mended without it.
 	if err := g.topic.Leave(ctx); err != nil && errors.Is(err, ctx.Err()) {
 		return failure("leave", g.name, ctx.Err())
@@ -184,28 +182,10 @@ func (g *Group) Leave(ctx context.Context) error {
 	return nil
 }
 
-// sayFarewell has the roster to itself, since the group has ended.
-func (g *Group) sayFarewell(ctx context.Context) {
-	confirmed := make(chan error, 1)
-	if !g.publish(ctx, g.roster.Farewell(false), gossip.WithReceipt(func(err error) { confirmed <- err })) {
-		return
-	}
-	select {
-	case err := <-confirmed:
-		if err == nil {
-			return
-		}
-	case <-time.After(farewellWait):
-	case <-ctx.Done():
-	}
-	g.publish(ctx, g.roster.Farewell(true))
-}
-
-// end reports whether the group was running.
+// end closes the group to its user, and reports whether it was open. The roster runs on until stop.
 func (g *Group) end() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.stop() // Under the lock, or the receiver that it stops could be first, and Leave would say no farewell.
 	for r := range g.readers {
 		nudge(r.wake)
 	}

@@ -3,6 +3,7 @@ package presence
 import (
 	"bytes"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -103,6 +104,24 @@ func TestACrashIsSeenWhenItsOnlyNeighborLeaves(t *testing.T) {
 		noError(t, leaver.Leave(t.Context()))
 		agree(t, time.Minute-time.Since(start), r.members)
 		r.expectEvents(append(each(Lost, victim), each(Left, leaver)...)...)
+	})
+}
+
+func TestEachOfACrowdThatLeavesAtOnceIsSeenToLeave(t *testing.T) {
+	inSparseRoom(t, func(t *testing.T, r *room) {
+		crowd := slices.Clone(r.members[1:])
+		r.remove(crowd...)
+		var leaving sync.WaitGroup
+		defer leaving.Wait()
+		for _, m := range crowd {
+			leaving.Go(func() {
+				if err := m.Leave(t.Context()); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		agree(t, promptly, r.members)
+		r.expectEvents(each(Left, crowd...)...)
 	})
 }
 

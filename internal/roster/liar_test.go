@@ -59,9 +59,10 @@ func TestReplaysResurrectAndEvictNobody(t *testing.T) {
 	replay := []card.Stamped{crashed.own.Stamped}
 	s.kill(crashed)
 	s.rest()
-	replay = append(append(replay, left.own.Stamped), back.Farewell(false).News...)
+	replay = append(replay, left.own.Stamped)
 	s.leave(left)
 	s.leave(back)
+	replay = append(replay, back.own.Stamped)
 	s.run(time.Second)
 	s.enter(s.start(back.key, "back"))
 
@@ -147,6 +148,25 @@ func TestAMemberThatChangesWithoutPauseIsSlowed(t *testing.T) {
 	}
 	if got := n.events[Changed]; got < 8 || got > 13 {
 		t.Errorf("%d changes in 2 s, want four a second and a burst", got)
+	}
+}
+
+func TestFarewellsWithoutPauseAreSlowedToo(t *testing.T) {
+	s := newSwarm(t, 5, 100)
+	n := s.nodes[0]
+	liar := n.links[0]
+	s.kill(liar)
+	taken := 0
+	for i := range 200 {
+		c, err := liar.cfg.Signer.Sign(n.rolls.latest, uint64(100+i), true, nil)
+		noError(t, err)
+		if noError(t, s.lie(n, card.Frame{News: []card.Stamped{c.Unstamped()}})); n.list.byTag[c.Tag] != nil {
+			taken++
+		}
+		s.run(10 * time.Millisecond)
+	}
+	if taken < 8 || taken > 13 {
+		t.Errorf("%d cards taken in 2 s, want four a second and a burst", taken)
 	}
 }
 

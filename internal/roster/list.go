@@ -58,6 +58,11 @@ func (e *entry) present() bool { return e != nil && !e.Left }
 
 func (e *entry) bucket() int { return int(e.Tag % card.Buckets) }
 
+func (l *list) hasLeft(p peer.ID) bool {
+	e := l.byOwner[p]
+	return e != nil && e.Left
+}
+
 // hasRoom reports whether c may take the place of old, which may be nil. Nobody is displaced.
 func (l *list) hasRoom(old *entry, c *card.Card) bool {
 	return (old != nil || len(l.byOwner) <= 2*l.capacity) && (c.Left || old.present() || l.others < l.capacity)

@@ -9,7 +9,7 @@ import (
 	"github.com/golibp2pgossip/go-libp2p-gossip/internal/card"
 )
 
-// enoughWatchers is how many neighbours a member must have for us to leave it to the others.
+// enoughWatchers is how many neighbours a member must have for the end of one link to cut nobody off.
 const enoughWatchers = 3
 
 type neighbor struct {
@@ -18,6 +18,9 @@ type neighbor struct {
 	spoke  bool
 	missed bool
 	heard  time.Time
+
+	leaving bool // it has said farewell
+	echoed  bool // it has our farewell
 
 	changed  time.Time // its digest
 	differs  time.Time // since when its digest has not been ours; zero while it is
@@ -32,6 +35,9 @@ func (n *neighbor) hear(now time.Time, h card.Header) {
 	n.Header, n.spoke, n.missed, n.heard = h, true, false, now
 }
 
+// exposed reports whether n, which stays, may have nobody else to miss it.
+func (n *neighbor) exposed() bool { return n.spoke && !n.leaving && n.Neighbors < enoughWatchers }
+
 func (r *Roster) neighbor(p peer.ID) *neighbor {
 	if i := slices.IndexFunc(r.neighbors, func(n *neighbor) bool { return n.id == p }); i >= 0 {
 		return r.neighbors[i]
@@ -43,7 +49,9 @@ func (r *Roster) neighbor(p peer.ID) *neighbor {
 func (r *Roster) NeighborUp(now time.Time, p peer.ID) {
 	if r.neighbor(p) == nil {
 		r.neighbors = append(r.neighbors, &neighbor{id: p, heard: now})
-		r.owed = true
+		if r.owed = true; r.saidFarewell() {
+			r.list.tell(r.list.byOwner[r.cfg.Self], itsCard)
+		}
 	}
 }
 
@@ -54,9 +62,12 @@ func (r *Roster) NeighborDown(p peer.ID, eviction bool) {
 		return
 	}
 	r.neighbors = slices.DeleteFunc(r.neighbors, func(other *neighbor) bool { return other == n })
-	e := r.list.byOwner[p]
-	if saidFarewell := e != nil && e.Left; !saidFarewell && (!eviction || n.spoke && n.Neighbors < enoughWatchers) {
+	if !r.list.hasLeft(p) && (!eviction || n.exposed()) {
 		r.miss(n)
+	}
+	// However it went, it may have been our only path to the others.
+	if n.spoke && len(r.neighbors) < enoughWatchers && r.list.others > 0 {
+		r.rolls.doubted = true
 	}
 }
 

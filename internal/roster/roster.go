@@ -69,6 +69,7 @@ type Roster struct {
 	neighbors []*neighbor
 	repair    repair
 	own       own
+	leaving   leaving
 
 	told card.Header // in our last frame
 	sent time.Time
@@ -146,6 +147,7 @@ func (r *Roster) Receive(now time.Time, from peer.ID, f *card.Frame) error {
 	if f.Ask != nil && f.Ask.To == r.cfg.Self {
 		r.repair.wanted |= r.list.differences(f.Ask.Digests)
 	}
+	r.noteFarewells(now, n, f.News)
 	r.compare(now)
 	return nil
 }
@@ -159,7 +161,7 @@ func (r *Roster) takeCard(now time.Time, s card.Stamped, passOn bool) error {
 	case old != nil && old.Tag == s.Tag:
 		r.takeStamp(old, s.Stamp, passOn)
 		return nil
-	case old != nil && (!s.Supersedes(old.Card) || !s.Left && old.tooBusy(now)):
+	case old != nil && (!s.Supersedes(old.Card) || old.tooBusy(now) && (old.Left || !s.Left)): // A farewell cannot wait.
 		return nil
 	}
 	refused := s.Owner != r.cfg.Self && !r.list.hasRoom(old, s.Card)
@@ -199,6 +201,9 @@ func (r *Roster) Step(now time.Time) *card.Frame {
 	if reached(now, r.ownDue()) {
 		r.renew(now)
 	}
+	if reached(now, r.goneDue()) {
+		r.goAway(now)
+	}
 	r.compare(now)
 	if !reached(now, r.frameDue()) {
 		return nil
@@ -211,7 +216,7 @@ func (r *Roster) Step(now time.Time) *card.Frame {
 
 // Deadline returns when Step is next due, which may be long past, or the zero time for never.
 func (r *Roster) Deadline() time.Time {
-	return earliest(r.silenceDue(), r.callDue(), r.rolls.closeDue(), r.ownDue(), r.frameDue())
+	return earliest(r.silenceDue(), r.callDue(), r.rolls.closeDue(), r.ownDue(), r.goneDue(), r.frameDue())
 }
 
 func (r *Roster) header() card.Header {
@@ -232,7 +237,7 @@ func (r *Roster) frameDue() time.Time {
 
 func (r *Roster) ownDue() time.Time {
 	switch {
-	case r.cfg.Signer == nil || r.rolls.latest == 0:
+	case r.cfg.Signer == nil || r.rolls.latest == 0 || !r.leaving.since.IsZero():
 	case r.own.outdated:
 		return r.own.signed.Add(cardGap)
 	case r.own.Seen() < r.rolls.floor:
@@ -253,32 +258,17 @@ func (r *Roster) renew(now time.Time) {
 		r.list.restamp(r.list.byOwner[r.cfg.Self], stamp, true)
 		return
 	}
+	r.sign(now, false, o.meta)
+}
+
+func (r *Roster) sign(now time.Time, left bool, meta []byte) {
+	o := &r.own
 	o.seq++
-	c, err := r.cfg.Signer.Sign(r.rolls.latest, o.seq, false, o.meta)
+	c, err := r.cfg.Signer.Sign(r.rolls.latest, o.seq, left, meta)
 	if o.signed, o.outdated = now, err != nil; err == nil {
 		o.Stamped = c.Unstamped()
 		r.list.put(o.Stamped, true)
 	}
-}
-
-// Farewell returns our last frame, or nil if nobody can know of us. With call it also calls
-// a roll, for a neighbour that has not confirmed: we may be the last who could miss it.
-func (r *Roster) Farewell(call bool) *card.Frame {
-	if r.rolls.latest == 0 {
-		return nil
-	}
-	f := &card.Frame{Header: r.header()}
-	if call || r.rolls.doubted {
-		f.Roll++
-	}
-	f.News, f.Stamps = r.list.takeNews()
-	if r.own.Card != nil {
-		r.own.seq++
-		if c, err := r.cfg.Signer.Sign(r.rolls.latest, r.own.seq, true, nil); err == nil { // Otherwise we will be lost.
-			f.News = append(f.News, c.Unstamped())
-		}
-	}
-	return f
 }
 
 // The zero time stands for never in the next two.

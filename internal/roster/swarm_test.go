@@ -141,8 +141,13 @@ func (s *swarm) kill(victims ...*node) {
 }
 
 func (s *swarm) leave(n *node) {
-	s.send(n, n.Farewell(false))
-	s.kill(n)
+	n.Leave(s.clock(n))
+	s.nodes = slices.DeleteFunc(slices.Clone(s.nodes), func(other *node) bool { return other == n })
+	s.step(n)
+}
+
+func (s *swarm) hangUp(n *node) {
+	n.dead = true
 	s.at(s.now.Add(200*time.Millisecond), func() {
 		for _, other := range slices.Clone(n.links) {
 			s.unlink(n, other, false)
@@ -154,7 +159,10 @@ func (s *swarm) step(n *node) {
 	if n.dead {
 		return
 	}
-	s.send(n, n.Step(s.clock(n)))
+	if s.send(n, n.Step(s.clock(n))); n.Gone() {
+		s.hangUp(n)
+		return
+	}
 	due := n.Deadline()
 	if due.IsZero() {
 		return
