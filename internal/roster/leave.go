@@ -21,14 +21,20 @@ type leaving struct {
 	company time.Time // the latest farewell of a neighbour
 	echoed  bool      // by any neighbour, which may have gone since
 	over    bool
+	// untold is our last card if it has yet to go, so that the shortest visit is seen too.
+	untold []card.Stamped
 }
 
 // Leave replaces our card with a farewell. The owner goes on as before until Gone.
 func (r *Roster) Leave(now time.Time) {
 	r.leaving.since = now
-	if r.own.Card != nil {
-		r.sign(now, true, nil) // If it fails, we will be lost.
+	if r.own.Card == nil {
+		return
 	}
+	if r.list.byOwner[r.cfg.Self].untold == itsCard {
+		r.leaving.untold = []card.Stamped{r.own.Stamped}
+	}
+	r.sign(now, true, nil) // If it fails, we will be lost.
 }
 
 // Gone reports whether Step has returned our last frame.

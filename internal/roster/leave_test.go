@@ -22,6 +22,30 @@ func TestEachOfACrowdThatLeavesIsSeenToLeave(t *testing.T) {
 	}
 }
 
+func TestFarewellsTravelAlongALineOfLeavers(t *testing.T) {
+	s := newSwarm(t, 1, 100)
+	for i := range 6 {
+		s.link(s.nodes[i], s.add())
+	}
+	s.rest()
+	for _, n := range s.nodes[1:] {
+		s.leave(n)
+	}
+	s.agree(promptly, s.nodes)
+	s.expect(Left, 6)
+}
+
+func TestTheShortestVisitIsSeen(t *testing.T) {
+	s := newSwarm(t, 1, 100)
+	visitor := s.add()
+	for s.link(s.nodes[0], visitor); visitor.own.Card == nil; {
+		s.run(time.Millisecond)
+	}
+	s.leave(visitor)
+	s.agree(promptly, s.nodes)
+	s.expect(Left, 1)
+}
+
 // island adds members who are all neighbours of each other, and of hub.
 func (s *swarm) island(size int, hub *node) (nodes []*node) {
 	for range size {

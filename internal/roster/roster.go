@@ -210,6 +210,7 @@ func (r *Roster) Step(now time.Time) *card.Frame {
 	}
 	f := &card.Frame{Header: r.header(), Listed: r.answer(now), Ask: r.ask(now)}
 	f.News, f.Stamps = r.list.takeNews()
+	f.News, r.leaving.untold = append(r.leaving.untold, f.News...), nil
 	r.told, r.sent, r.owed = f.Header, now, false
 	return f
 }
