@@ -47,7 +47,7 @@ func (c *chatCommand) run(force context.Context, cmd *cobra.Command, topic strin
 	if err != nil {
 		return usagef("--name %w", err)
 	}
-	room, err := enterRoom(cmd, c.nodeFlags, topic, name)
+	room, err := enterRoom(cmd, &c.nodeFlags, topic, name)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (c *chatCommand) run(force context.Context, cmd *cobra.Command, topic strin
 		// The editor took the first Ctrl-C as a key, so the next is the first signal.
 		giveUp = cmd.Context()
 	}
-	room.sayFarewell(giveUp)
+	leaveGroups(giveUp, room.group)
 	return p.finish(giveUp)
 }
 

@@ -3,55 +3,34 @@ package main
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"iter"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
 	"github.com/golibp2pgossip/go-libp2p-gossip/presence"
 )
 
 const (
 	// listWait is how long a newcomer may take to get the list.
 	listWait = 2 * time.Second
-	// farewellTimeout keeps a silent neighbor from holding up our exit for presence's sake.
-	farewellTimeout = 1500 * time.Millisecond
 	// recently is how long /who names a speaker that is not on the list.
 	recently = 5 * time.Minute
-	// bridgedPrefix keeps the lists of a bridged topic and of the plain one apart, as their messages are.
-	bridgedPrefix = "/pubsub/"
 )
 
 // enterRoom joins a topic and its list. The caller must close the room's session.
-func enterRoom(cmd *cobra.Command, flags nodeFlags, topic, name string) (*chatRoom, error) {
-	peers, err := parsePeers("--peer", flags.peers)
+func enterRoom(cmd *cobra.Command, flags *nodeFlags, topic, name string) (*chatRoom, error) {
+	s, err := startSession(cmd, flags, []string{topic})
 	if err != nil {
 		return nil, err
-	}
-	var private []gossip.TopicOption
-	if flags.secretFile != "" { // It may be a pipe, so it is read once for both.
-		secret, err := readSecret(flags.secretFile)
-		if err != nil {
-			return nil, fmt.Errorf("--secret: %w", err)
-		}
-		private, flags.secretFile = []gossip.TopicOption{gossip.WithSecret(secret)}, ""
-	}
-	s, err := startSession(cmd, &flags, []string{topic}, private...)
-	if err != nil {
-		return nil, err
-	}
-	if flags.bridged {
-		topic = bridgedPrefix + topic
 	}
 	r := &chatRoom{session: s, screen: newConsole(cmd.OutOrStdout()), people: newPeople()}
-	if r.group, err = presence.Join(s.host, s.node, topic, []byte(name), append(private, gossip.WithBootstrap(peers...))...); err != nil {
+	if r.group, err = presence.Join(s.host, s.node, s.groupName(), []byte(name), s.entry...); err != nil {
 		s.close()
 		return nil, err
 	}
 	r.people.list(s.host.ID(), []byte(name))
-	if len(peers) > 0 {
+	if len(flags.peers) > 0 {
 		r.listDue = time.Now().Add(listWait)
 	}
 	return r, nil
@@ -113,10 +92,4 @@ func (r *chatRoom) showWho() {
 		}
 		r.console.printf("*   %s", id)
 	}
-}
-
-func (r *chatRoom) sayFarewell(force context.Context) {
-	ctx, cancel := context.WithTimeout(force, farewellTimeout)
-	defer cancel()
-	_ = r.group.Leave(ctx) // At worst the others see us lost.
 }

@@ -1,12 +1,17 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	gossip "github.com/golibp2pgossip/go-libp2p-gossip"
+	"github.com/golibp2pgossip/go-libp2p-gossip/presence"
+	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
 func typeIn(t *testing.T, stdin io.Writer, text string) {
@@ -39,6 +44,35 @@ func TestChatsThatMeetAtAPlainHubSeeEachOtherComeAndGo(t *testing.T) {
 	bob.printed(pub.id() + ": hi\n" + bob.id() + ": /whom\n")
 	hub.stdout.await(t, "whom")
 	hub.printed("hi\n/whom\n")
+}
+
+func TestMembersThatCannotDialEachOtherMeetAtAServer(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"t": nil, "/pubsub/t": {"--bridged", "--secret", fileWith(t, sampleSecret)}} {
+		hub := launch(t, append([]string{"serve", "other", "t", "--metrics", "127.0.0.1:0"}, flags...)...)
+		info, err := peer.AddrInfoFromString(hub.addr())
+		noError(t, err)
+		opts := []gossip.TopicOption{gossip.WithBootstrap(*info)}
+		if flags != nil {
+			opts = append(opts, gossip.WithSecret([]byte(sampleSecret)))
+		}
+		network := testutil.NewNetwork(t, testutil.TCP, testutil.WithNoListenAddrs())
+		var group *presence.Group
+		for range 2 {
+			node := network.AddNode()
+			group, err = presence.Join(node.Host, node.Node, name, nil, opts...)
+			noError(t, err)
+		}
+		testutil.Eventually(t, processTimeout/2, func() error {
+			if members := group.Members(); len(members) != 2 {
+				return fmt.Errorf("the list is %v", members)
+			}
+			return nil
+		})
+		launchWithInput(t, "/who", append([]string{"chat", "t", "--peer", hub.addr()}, flags...)...).exits(0, "3 members here")
+		// Nobody is in the topics themselves now. The unused companion is not counted.
+		awaitStatus(t, hub.statusAddr(), `^Alone in 2 of 3 topics`, `topic "/presence/`+name+`": `)
+	}
 }
 
 func TestAScriptGetsTheListOfItsOwnRoomOnly(t *testing.T) {

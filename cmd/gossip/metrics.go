@@ -35,7 +35,7 @@ func (s *session) serveMetrics(addr string) error {
 	)
 	mux := http.NewServeMux()
 	mux.Handle("GET "+metricsPath, promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{}))
-	mux.Handle(status.Path, status.Handler(s.node))
+	mux.Handle(status.Path, s.withoutIdleCompanions(status.Handler(s.node)))
 	server := &http.Server{Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout}
 
 	s.helpers.Go(func() {

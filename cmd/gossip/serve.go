@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/golibp2pgossip/go-libp2p-gossip/presence"
 )
 
 type serveCommand struct{ nodeFlags }
@@ -18,7 +20,7 @@ func newServeCommand(force context.Context) *cobra.Command {
 		Use:   "serve TOPIC...",
 		Short: "Be a bootstrap peer, relay and archive for topics",
 		Long: `Be a member of each topic, and print no messages. Others join through it, and it
-passes their messages on. Gaps and neighbor changes go to stderr.
+passes on their messages and the list of who chats. Gaps and neighbor changes go to stderr.
 
 With --store it also keeps the messages on disk, confirms them to 'pub --durable',
 and serves them to 'sub --state' and 'sub --replay'.`,
@@ -48,7 +50,14 @@ func (c *serveCommand) run(force context.Context, cmd *cobra.Command, names []st
 	var readers sync.WaitGroup
 	defer readers.Wait()
 	defer s.close()
+	s.servesPresence.Store(true)
+	var groups []*presence.Group
 	for _, t := range s.topics {
+		group, err := presence.Serve(s.host, s.node, t.groupName(), s.entry...)
+		if err != nil {
+			return err
+		}
+		groups = append(groups, group)
 		sub, err := t.subscribe()
 		if err != nil {
 			return err
@@ -68,6 +77,7 @@ func (c *serveCommand) run(force context.Context, cmd *cobra.Command, names []st
 		showFetching(cmd.Context(), s)
 	}
 	<-cmd.Context().Done()
+	leaveGroups(force, groups...)
 	return s.shutdown(force)
 }
 

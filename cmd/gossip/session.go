@@ -7,6 +7,7 @@ import (
 	"iter"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ipfs/go-datastore"
@@ -57,6 +58,9 @@ type session struct {
 	registry *prometheus.Registry
 	private  bool
 
+	entry          []gossip.TopicOption // the peers and the secret, which presence needs too
+	servesPresence atomic.Bool          // set once topics is complete
+
 	topics     []membership
 	membership // the first, which is the only one of most commands
 
@@ -91,7 +95,7 @@ func (s *session) start(flags *nodeFlags, names []string, opts []gossip.TopicOpt
 		if err != nil {
 			return fmt.Errorf("--secret: %w", err)
 		}
-		opts = append(opts, gossip.WithSecret(secret))
+		s.entry = append(s.entry, gossip.WithSecret(secret))
 	}
 	nodeOpts := []gossip.Option{gossip.WithLimitedConns()}
 	if flags.store.dir != "" {
@@ -123,7 +127,8 @@ func (s *session) start(flags *nodeFlags, names []string, opts []gossip.TopicOpt
 			return err
 		}
 	}
-	opts = append(opts, gossip.WithBootstrap(peers...))
+	s.entry = append(s.entry, gossip.WithBootstrap(peers...))
+	opts = append(opts, s.entry...)
 	for _, name := range names {
 		m, err := s.join(name, flags.bridged, opts)
 		if err != nil {

@@ -96,3 +96,15 @@ func TestChatDoesNotFailForAFarewellThatNobodyConfirms(t *testing.T) {
 	noError(t, stdin.Close())
 	chat.exits(0)
 }
+
+func TestServeDoesNotFailForAChatThatIsFrozen(t *testing.T) {
+	t.Parallel()
+	hub := launch(t, "serve", "t")
+	frozen, _ := launchInteractive(t, "chat", "t", "--peer", hub.addr())
+	frozen.stderr.await(t, "neighbor up")
+	chat, _ := launchInteractive(t, "chat", "t", "--peer", hub.addr())
+	chat.stderr.await(t, "is here")
+	noError(t, frozen.Process.Signal(unix.SIGSTOP))
+	noError(t, hub.Process.Signal(unix.SIGTERM))
+	hub.exits(0)
+}
