@@ -10,6 +10,8 @@ import (
 const (
 	// callGap is how old the latest roll must be before we call another.
 	callGap = 10 * time.Second
+	// founding is how long members who start together may take to agree on the roll.
+	founding = 2 * time.Second
 	// RoutineGap is when a roll is called for no reason, to find whomever no neighbour has missed.
 	RoutineGap = 30 * time.Minute
 )
@@ -74,6 +76,9 @@ func (r *Roster) followRolls(now time.Time, h card.Header) {
 	}
 	if h.Roll > r.rolls.latest {
 		r.rolls.advance(now, h.Roll)
+		// Those who start together each found the group by their own clock. One with
+		// a later roll has refused our card, so a stamp would mean nothing to it.
+		r.own.outdated = r.own.outdated || now.Sub(r.rolls.first) < founding
 	}
 	// A newcomer cannot time the rolls that began before it came. It believes the
 	// lowest of its neighbours' floors, so that one liar among them evicts nobody.

@@ -184,3 +184,18 @@ func TestAFullGroupDisplacesNobodyAndMendsWhenThereIsRoom(t *testing.T) {
 	s.leave(old[0])
 	s.agree(5*time.Second, s.nodes)
 }
+
+func TestMembersWhoStartTogetherAgreeAtOnceOnAnyClocks(t *testing.T) {
+	for size := 3; size < 20; size++ {
+		s := newSwarm(t, 0, 100)
+		for i := range size {
+			s.add().skew = time.Duration(i*7%size) * 10 * time.Second
+		}
+		for i, n := range s.nodes[1:] {
+			s.link(s.nodes[i/2], n)
+		}
+		s.agree(promptly, s.nodes)
+		s.agree(time.Minute, s.nodes)
+		s.expect(Lost, 0)
+	}
+}
