@@ -62,7 +62,7 @@ func TestStatusNamesTheTopicsInWhichANodeIsAlone(t *testing.T) {
 	addr := launch(t, "serve", "a", "b", "--secret", secret, "--peer", other.addr(), "--metrics", "127.0.0.1:0").statusAddr()
 	awaitStatus(t, addr, `^Alone in 1 of 2 topics\. In "b", peer \S+ is not in the topic`, `topic "a": member, private, 1 link`)
 	launch(t, "status", addr, "--topic", "a").exits(0).stdout.await(t, `^Connected in "a"`)
-	launch(t, "status", addr, "--topic", "c").exits(exitFailure, `--topic ["c"]`, `none of the topics that were asked for, but in "a", "b".`).printed("")
+	launch(t, "status", addr, "--topic", "c").exits(exitFailure, `--topic ["c"]`, `none of the topics that were asked for, but in "/presence/a", "/presence/b", "a", "b".`).printed("")
 }
 
 func TestStatusOfAChatNamesTheRoomRatherThanItsPresence(t *testing.T) {
