@@ -24,6 +24,7 @@ func enterRoom(cmd *cobra.Command, flags *nodeFlags, topic, name string) (*chatR
 	if err != nil {
 		return nil, err
 	}
+	s.hasPresence.Store(true)
 	r := &chatRoom{session: s, screen: newConsole(cmd.OutOrStdout()), people: newPeople()}
 	if r.group, err = presence.Join(s.host, s.node, s.groupName(), []byte(name), s.entry...); err != nil {
 		s.close()

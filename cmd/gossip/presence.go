@@ -37,11 +37,11 @@ func leaveGroups(force context.Context, groups ...*presence.Group) {
 	leaving.Wait()
 }
 
-// withoutIdleCompanions leaves out of a status the companion topics that we only serve and
-// nobody uses, unless topics are picked. A node in whose topic nobody chats is not alone.
+// withoutIdleCompanions leaves out of a status the companion topics that nobody else
+// uses, unless topics are picked. A node in whose topic nobody else chats is not alone.
 func (s *session) withoutIdleCompanions(status http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.servesPresence.Load() && !r.URL.Query().Has("topic") {
+		if s.hasPresence.Load() && !r.URL.Query().Has("topic") {
 			shown := make(url.Values)
 			for _, t := range s.topics {
 				shown.Add("topic", t.groupName())

@@ -50,7 +50,7 @@ func (c *serveCommand) run(force context.Context, cmd *cobra.Command, names []st
 	var readers sync.WaitGroup
 	defer readers.Wait()
 	defer s.close()
-	s.servesPresence.Store(true)
+	s.hasPresence.Store(true)
 	var groups []*presence.Group
 	for _, t := range s.topics {
 		group, err := presence.Serve(s.host, s.node, t.groupName(), s.entry...)

@@ -58,8 +58,8 @@ type session struct {
 	registry *prometheus.Registry
 	private  bool
 
-	entry          []gossip.TopicOption // the peers and the secret, which presence needs too
-	servesPresence atomic.Bool          // set once topics is complete
+	entry       []gossip.TopicOption // the peers and the secret, which presence needs too
+	hasPresence atomic.Bool          // set once topics is complete
 
 	topics     []membership
 	membership // the first, which is the only one of most commands

@@ -67,7 +67,10 @@ func TestStatusNamesTheTopicsInWhichANodeIsAlone(t *testing.T) {
 
 func TestStatusOfAChatNamesTheRoomRatherThanItsPresence(t *testing.T) {
 	chat, _ := launchInteractive(t, "chat", "room", "--metrics", "127.0.0.1:0")
-	awaitStatus(t, chat.statusAddr(), `^Alone in both topics\. In "room", there is nobody`)
+	awaitStatus(t, chat.statusAddr(), `^Alone in "room": there is nobody`)
+	launch(t, "status", chat.statusAddr(), "--topic", "/presence/room", "--topic", "room").exits(0).stdout.await(t, `^Alone in both topics\. In "room", `)
+	launch(t, "sub", "room", "--peer", chat.addr())
+	awaitStatus(t, chat.statusAddr(), `^Connected in "room", to 1 peer`)
 }
 
 func TestStatusTakesAddressesAsPeopleGiveThem(t *testing.T) {
