@@ -20,6 +20,6 @@ for (const [namedCurve, good, bad] of [
     const signature = sign('sha256', utf8('signed'), privateKey)
     assert.equal(await checkSignature(publisher, key, utf8('signed'), signature), good)
     assert.equal(await checkSignature(publisher, key, utf8('changed'), signature), bad)
-    assert.equal(await checkSignature(publisher.with(2, ~(publisher[2] ?? 0)), key, utf8('signed'), signature), 'forged')
+    assert.equal(await checkSignature(publisher.with(2, ~(publisher[2] ?? 0)), key, utf8('signed'), signature), 'unreadable')
   })
 }

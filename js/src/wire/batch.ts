@@ -126,7 +126,7 @@ export function headerOf({ kind }: NamedFrame): Header | undefined {
   return kind.value.header
 }
 
-/** Returns a frame's batch, or throws a Violation. There is no batch if we cannot read its publisher's key. */
+/** Returns a frame's batch, or throws a Violation. There is no batch if we cannot read its key or signature. */
 export async function verify(topic: Uint8Array, { kind, name, body }: NamedFrame, header: Header): Promise<Batch | undefined> {
   if (header.count < 1 || header.count > maxBatchCount || header.first < 1n || header.first > maxSeq - BigInt(maxBatchCount)) {
     throw new Violation(`a batch has ${header.count} messages from seq ${header.first}`)
