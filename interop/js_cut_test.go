@@ -6,15 +6,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/golibp2pgossip/go-libp2p-gossip/testutil"
 )
 
-// startCuttablePath returns an address that leads to a member. After a cut, the connections made so far swallow
-// every byte and never close, as when a phone changes networks.
-func startCuttablePath(t *testing.T, m *member) (addr string, cut func()) {
+// startPath returns an address that leads to a member, at so many bytes a second each way. After a cut, the
+// connections made so far swallow every byte and never close, as when a phone changes networks.
+func startPath(t *testing.T, m *member, rate int) (addr string, cut func()) {
 	t.Helper()
 	target, err := manet.ToNetAddr(m.Info().Addrs[0])
 	check(t, err)
@@ -23,11 +24,12 @@ func startCuttablePath(t *testing.T, m *member) (addr string, cut func()) {
 	var cuts atomic.Int32
 	var running sync.WaitGroup
 	forward := func(to, from net.Conn, era int32) {
-		for buffer := make([]byte, 32<<10); ; {
+		for buffer := make([]byte, 8<<10); ; {
 			n, err := from.Read(buffer)
 			if err != nil {
 				return
 			}
+			time.Sleep(time.Duration(n) * time.Second / time.Duration(rate))
 			if cuts.Load() == era {
 				_, _ = to.Write(buffer[:n]) // The other direction sees the failure.
 			}
@@ -62,7 +64,7 @@ func startCuttablePath(t *testing.T, m *member) (addr string, cut func()) {
 func TestIdleJSClientNoticesASilentCutAndCatchesUp(t *testing.T) {
 	t.Parallel()
 	m := newMember(t, newLeafNetwork(t, testutil.TCP).AddNode())
-	addr, cut := startCuttablePath(t, m)
+	addr, cut := startPath(t, m, 1<<30)
 	l := launchClient(t, fields{"peerTimeout": 2000})
 	l.do("join", fields{"peers": []string{addr}})
 	m.publishAndFlush("before")
@@ -74,4 +76,21 @@ func TestIdleJSClientNoticesASilentCutAndCatchesUp(t *testing.T) {
 		t.Fatalf("the client reports %+v, want the link stalled", e)
 	}
 	l.expectMessages(m.ID(), "during")
+}
+
+// The message takes five timeouts to cross, and the client's pings wait behind it.
+func TestJSClientOnASlowPathLeavesOnlyOnceALargeMessageIsThrough(t *testing.T) {
+	t.Parallel()
+	m := newMember(t, newLeafNetwork(t, testutil.TCP).AddNode())
+	addr, _ := startPath(t, m, 100<<10)
+	l := launchClient(t, fields{"peerTimeout": 2000})
+	l.do("join", fields{"peers": []string{addr}})
+	l.expect("neighbor-up")
+	l.loose = false
+
+	texts := numbered(1, 1000<<10)
+	l.publish(texts...)
+	l.do("leave", nil)
+	l.expectEnd("left")
+	m.expectMessages(l.info.ID, texts...)
 }

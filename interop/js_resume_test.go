@@ -157,3 +157,38 @@ func TestJSClientFetchesFromAKeeperWhatTheMembersHaveLetGo(t *testing.T) {
 		l.do("leave", nil)
 	}
 }
+
+// As events, one page of these messages outgrows the reader's buffer. The keeper has no place for the
+// client, so it ends their stream while the reader pauses.
+func TestJSClientTakesAKeepersPastAtItsReadersPace(t *testing.T) {
+	t.Parallel()
+	hosts := newLeafNetwork(t, testutil.TCP)
+	history := gossip.WithHistory(4*time.Second, 16<<20)
+	m := newMembers(t, hosts, 1, history)[0]
+	store := gossip.WithStore(dssync.MutexWrap(datastore.NewMapDatastore()))
+	node := hosts.AddNode(testutil.WithNodeOptions(store, gossip.WithPeerTimeout(2*time.Second)))
+	keeper := newMember(t, node, history, gossip.WithRetention(time.Hour, 1<<30), gossip.WithBootstrap(m.Info()), gossip.WithMaxClients(1))
+	check(t, keeper.topic.WaitNeighbors(keeper.context(), 1))
+	occupant := launchClient(t, nil)
+	occupant.do("join", fields{"peers": []string{addrOf(keeper)}, "unread": true})
+	occupant.do("wait", fields{"neighbors": 2})
+	l := joinThrough(t, m, nil)
+	m.publishAndFlush("before")
+	l.expectMessages(m.ID(), "before")
+	cursor := l.do("cursor", nil).Cursor
+	l.do("leave", nil)
+	texts := numbered(6000, 100)
+	m.publish(texts...)
+	m.publish("last" + weighty)
+	m.awaitExpiry("last")
+	keeper.awaitExpiry("last")
+
+	l.do("join", fields{"resume": cursor, "peers": []string{addrOf(m)}, "bufferSize": 512 << 10, "unread": true})
+	l.do("read", fields{"count": 1})
+	l.expectMessages(m.ID(), texts[0])
+	await(t, "the keeper to end the idle stream", func() bool { return keeper.Stats().Streams == 2 })
+	for part := range slices.Chunk(texts[1:], 500) {
+		l.do("read", fields{"count": len(part)})
+		l.expectMessages(m.ID(), part...)
+	}
+}

@@ -20,7 +20,11 @@ export class CursorError extends Error {
 }
 
 export function asError(cause: unknown): Error {
-  return cause instanceof Error ? cause : new Error(String(cause))
+  if (cause instanceof Error) {
+    return cause
+  }
+  // A browser's WebSocket fails with a bare event.
+  return new Error(cause instanceof Event ? 'the connection failed' : String(cause), { cause })
 }
 
 export function checkInteger(what: string, value: number, least: number, most: number): number {

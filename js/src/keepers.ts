@@ -6,17 +6,18 @@ import type { Context } from './context.ts'
 import { costOf, type Batch } from './wire/batch.ts'
 import { randomId } from './wire/bytes.ts'
 import type { Channel } from './wire/channel.ts'
+import { maxBatchBytes } from './wire/frames.ts'
 import type { SourceId } from './wire/names.ts'
 import type { Addressee } from './wire/records.ts'
 
 const maxKeepers = 8
-const pageBytes = 1 << 20
+const pageBytes = 256 << 10
 const busyPause = 200
 /** A keeper must send this many bytes in a millisecond, or it could keep us from what is live by a trickle. */
 const leastRate = 4
 
 export interface KeepersEnv {
-  /** Whether the reader can take another page. */
+  /** Whether the reader can take another batch. */
   hasRoom(): boolean
   onStored(source: SourceId, batch: Batch, born: number, complete: boolean): void
   /** A keeper has supplied all that was published between two times. */
@@ -41,6 +42,9 @@ interface Reading {
   asking: boolean
   /** Batches that the last Page has announced and that have yet to come. */
   expected: number
+  /** Those that wait for the reader, and the size of their frames. As events, a page can outgrow any buffer. */
+  readonly held: { source: SourceId; batch: Batch; born: number; complete: boolean; size: number }[]
+  heldBytes: number
   complete: boolean
   askAt: number
   /** Up to when its batches, or the reader's pace, account for the time. */
@@ -103,7 +107,7 @@ export class Keepers {
     reading.after = next === 0n ? undefined : next
   }
 
-  onStored(channel: Channel, source: SourceId, { id, age }: Stored, batch?: Batch): void {
+  onStored(channel: Channel, source: SourceId, { id, age }: Stored, size: number, batch?: Batch): void {
     const reading = this.#scan?.reading
     if (reading?.channel !== channel || reading.id !== id || reading.expected === 0) {
       return
@@ -112,13 +116,24 @@ export class Keepers {
     reading.complete &&= batch !== undefined
     if (batch && !batch.header.direct) {
       reading.fruitAt = Math.min(now(), reading.fruitAt + costOf(batch) / leastRate)
-      this.#env.onStored(source, batch, now() - fromNanos(age), reading.complete)
+      reading.held.push({ source, batch, born: now() - fromNanos(age), complete: reading.complete, size })
+      reading.heldBytes += size
+      this.#pass(reading)
     }
   }
 
-  onStreamEnd(channel: Channel): void {
-    if (this.#scan?.reading?.channel === channel) {
+  /** A keeper says Goodbye to one that has not asked for a while, as behind a slow reader. The next page takes a new stream. */
+  onStreamEnd(channel: Channel, error?: Error): void {
+    const reading = this.#scan?.reading
+    if (reading?.channel !== channel) {
+      return
+    }
+    if (reading.expected > 0 || (error && reading.asking)) {
       this.#hangUp()
+    } else {
+      reading.channel = undefined
+      reading.asking = false
+      reading.askAt = now() + busyPause
     }
   }
 
@@ -131,26 +146,25 @@ export class Keepers {
     if (!reading) {
       const keeper = scan.untried.pop()
       if (keeper) {
-        void this.#call(scan, keeper)
+        const page = { after: 0n, asking: false, expected: 0, held: [], heldBytes: 0 }
+        scan.reading = { ...page, keeper, id: randomId(), complete: true, askAt: -Infinity, fruitAt: now() }
       } else {
         this.stop()
       }
       return
     }
-    const { channel, id, after } = reading
-    const idle = channel && !reading.asking && reading.expected === 0
+    this.#pass(reading)
+    const { after, held } = reading
+    const idle = !reading.asking && reading.expected === 0 && held.length === 0
     if (idle && after === undefined && reading.complete) {
       this.#env.onSupplied(scan.from, scan.startedAt)
       this.stop()
-    } else if (idle && after !== undefined && !this.#env.hasRoom()) {
+    } else if (held.length > 0 || (idle && after !== undefined && !this.#env.hasRoom())) {
       reading.fruitAt = now()
     } else if ((idle && after === undefined) || now() > reading.fruitAt + 6 * this.#context.timeout) {
       this.#hangUp()
     } else if (idle && now() >= reading.askAt) {
-      reading.asking = true
-      // The keeper counts the age from when it reads this.
-      const age = toNanos(now() - scan.from + this.#context.timeout)
-      this.#context.send(channel, { case: 'fetch', value: { id, after, age, bytes: pageBytes } })
+      void this.#fetch(scan, reading)
     }
   }
 
@@ -162,9 +176,19 @@ export class Keepers {
     }
   }
 
-  async #call(scan: Scan, keeper: Addressee): Promise<void> {
-    const reading: Reading = { keeper, id: randomId(), after: 0n, asking: false, expected: 0, complete: true, askAt: -Infinity, fruitAt: now() }
-    scan.reading = reading
+  /** Hands on the batches that the reader has room for, and those beyond what we have asked for. */
+  #pass(reading: Reading): void {
+    const limit = 2 * pageBytes + maxBatchBytes + this.#context.maxMessageSize
+    for (let next; (this.#env.hasRoom() || reading.heldBytes > limit) && (next = reading.held.shift()); ) {
+      reading.heldBytes -= next.size
+      this.#env.onStored(next.source, next.batch, next.born, next.complete)
+    }
+  }
+
+  async #fetch(scan: Scan, reading: Reading): Promise<void> {
+    const { keeper, id, after } = reading
+    reading.asking = true
+    reading.channel = undefined
     const channel = await this.#context.channels.open(keeper).catch(() => undefined)
     if (scan.reading !== reading) {
       if (channel) {
@@ -172,6 +196,9 @@ export class Keepers {
       }
     } else if (channel?.isOpen && channel.speaks('keeping')) {
       reading.channel = channel
+      // The keeper counts the age from when it reads this.
+      const age = toNanos(now() - scan.from + this.#context.timeout)
+      this.#context.send(channel, { case: 'fetch', value: { id, after, age, bytes: pageBytes } })
     } else {
       this.#known.delete(keeper.peer.toString()) // A live one is announced again.
       this.#hangUp()

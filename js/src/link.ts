@@ -33,12 +33,16 @@ export class Link {
   /** Set once it has answered our leaving Ask: how many of the messages that it named have yet to come. */
   debt?: () => bigint
   #ping?: { id: bigint; at: number }
+  /** Where in the stream our last question begins, and when the peer was last seen to read towards it. */
+  #question: { offset: number; at: number }
+  #bytesReported = 0
 
   constructor(context: Context, channel: Channel, id: bigint) {
     this.id = id
     this.channel = channel
     this.#context = context
     this.#author = hex(channel.peer.toMultihash().bytes)
+    this.#question = { offset: channel.bytesWritten, at: now() }
   }
 
   get peer(): PeerId {
@@ -80,6 +84,7 @@ export class Link {
   ping(): void {
     if (!this.#ping && this.isOpen && this.answered) {
       this.#ping = { id: randomId(), at: now() }
+      this.#question = { offset: this.channel.bytesWritten, at: now() }
       this.send({ case: 'accept', value: { link: this.#ping.id } })
     }
   }
@@ -94,9 +99,14 @@ export class Link {
     return true
   }
 
-  /** Since when the peer has owed an Answer or a pong, and sent no batch either. */
-  get silentSince(): number {
-    const owedSince = this.isSettled ? (this.#ping?.at ?? Infinity) : this.upAt
-    return this.channel.isReceiving ? Infinity : Math.max(owedSince, this.dataAt)
+  /** Returns how long the peer has owed an Answer or a pong, and sent no batch either. Reading what precedes the question is no silence. */
+  measureSilence(): number {
+    const { bytesReported } = this.channel
+    if (bytesReported > this.#bytesReported && this.#bytesReported <= this.#question.offset) {
+      this.#question.at = now()
+    }
+    this.#bytesReported = bytesReported
+    const owes = (!this.isSettled || this.#ping !== undefined) && !this.channel.isReceiving
+    return owes ? now() - Math.max(this.#question.at, this.dataAt) : 0
   }
 }

@@ -109,7 +109,7 @@ export class Membership {
       }
     }
     for (const link of this.links) {
-      if (at > link.silentSince + 3 * timeout) {
+      if (link.measureSilence() > 3 * timeout) {
         this.#end(link, 'stalled', new StalledError('the member reads our frames, and does not answer them'))
       } else if (at > link.heardAt + timeout) {
         link.ping()
@@ -208,7 +208,8 @@ export class Membership {
   #seek(count: number): number {
     const at = now()
     const staying = this.links.filter((link) => !link.leaving).length
-    if (this.#retired || staying >= count) {
+    // Those that leave hold their places until they have gone.
+    if (this.#retired || staying >= count || this.#links.size >= this.#room) {
       return Infinity
     }
     const free = this.contacts.all().filter(({ peer }) => !this.needs(peer))

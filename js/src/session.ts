@@ -170,7 +170,7 @@ export class Session {
     } else if (kind.case === 'page') {
       this.#keepers.onPage(channel, kind.value)
     } else if (kind.case === 'stored') {
-      this.#keepers.onStored(channel, sourceId(name.publisher, name.epoch), kind.value, batch)
+      this.#keepers.onStored(channel, sourceId(name.publisher, name.epoch), kind.value, frame.size, batch)
     } else if (link && kind.case === 'ask') {
       this.#onAsk(link, kind.value.leaving)
     } else if (link && kind.case === 'answer') {
@@ -200,7 +200,7 @@ export class Session {
   /** The peer has said Goodbye, or with an error, the stream has failed. */
   onStreamEnd(channel: Channel, error?: Error): void {
     this.membership.onStreamEnd(channel, error)
-    this.#keepers.onStreamEnd(channel)
+    this.#keepers.onStreamEnd(channel, error)
     this.wake()
   }
 

@@ -11,6 +11,9 @@ import { copy } from './wire/bytes.ts'
 
 /** Bounds the wait for others' messages in a leave, since their number is theirs to name. */
 const intakeTimeouts = 6
+/** A step of a leave goes on while a neighbour reads this much of our backlog in each timeout, for at most so many in a row. */
+const leastMoved = 32 << 10
+const maxExtensions = 30
 /** Stands for the debt of a neighbour that has yet to name it. */
 const unanswered = 2n ** 80n
 
@@ -101,18 +104,20 @@ export class JoinedTopic implements Topic {
     this.session.seek()
   }
 
-  async *events({ signal }: AbortOptions = {}): AsyncIterableIterator<GossipEvent> {
-    const { feed, waiters } = this.session
-    for (;;) {
-      signal?.throwIfAborted()
-      const event = feed.take()
-      if (event) {
-        yield event
-      } else if (this.session.hasEnded) {
-        return
-      } else {
-        await waiters.until(() => feed.isReady || this.session.hasEnded, signal)
-      }
+  /** A generator's own return would wait behind a pending next, which would take an event that nobody reads. */
+  events({ signal }: AbortOptions = {}): AsyncIterableIterator<GossipEvent> {
+    let returned = false
+    const events = this.#events(() => returned, signal)
+    return {
+      next: () => events.next(),
+      return: () => {
+        returned = true
+        this.session.waiters.check()
+        return events.return()
+      },
+      [Symbol.asyncIterator]() {
+        return this
+      },
     }
   }
 
@@ -122,6 +127,21 @@ export class JoinedTopic implements Topic {
 
   cursor(): Uint8Array {
     return this.session.feed.cursor()
+  }
+
+  async *#events(hasReturned: () => boolean, signal?: AbortSignal): AsyncGenerator<GossipEvent, void> {
+    const { feed, waiters } = this.session
+    while (!hasReturned()) {
+      signal?.throwIfAborted()
+      const event = feed.take()
+      if (event) {
+        yield event
+      } else if (this.session.hasEnded) {
+        return
+      } else {
+        await waiters.until(() => feed.isReady || this.session.hasEnded || hasReturned(), signal)
+      }
+    }
   }
 
   async #leave(signal: AbortSignal): Promise<void> {
@@ -151,13 +171,16 @@ export class JoinedTopic implements Topic {
     this.#account(reported, silence, cause)
   }
 
-  /** Waits until a count is 0, or has not fallen for the timeout. */
+  /** Waits until a count is 0, or has not fallen for the timeout. One large message may take longer on a slow path. */
   async #drain(left: () => bigint, signal: AbortSignal): Promise<void> {
-    for (let before; (before = left()) > 0n; ) {
+    for (let before, extensions = 0; (before = left()) > 0n; ) {
       const count = before
       const deadline = now() + this.#node.timeout
+      const streams = this.session.membership.links.map(({ channel }) => ({ channel, from: channel.bytesReported, to: channel.bytesWritten }))
       await this.session.waiters.until(() => left() < count || now() >= deadline, signal)
-      if (left() >= count) {
+      if (left() < count) {
+        extensions = 0
+      } else if (++extensions > maxExtensions || streams.every(({ channel, from, to }) => Math.min(channel.bytesReported, to) < from + leastMoved)) {
         return
       }
     }

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { Readable } from 'node:stream'
 import { test, type TestContext } from 'node:test'
 import { setImmediate, setTimeout } from 'node:timers/promises'
 import { generateKeyPair } from '@libp2p/crypto/keys'
@@ -9,6 +10,7 @@ import { multiaddr, type Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
 import { Contacts } from '../src/contacts.ts'
 import { gossip, type Gossip } from '../src/index.ts'
+import type { GossipComponents } from '../src/service.ts'
 import { openRecord } from '../src/wire/records.ts'
 
 /** It has no transport, so it can reach nobody. */
@@ -52,6 +54,29 @@ await test('a signal ends each wait, and loses no event', async (t) => {
   await aborted((signal) => topic.flush({ signal }), { name: 'UndeliveredError', count: 1 })
   await aborted((signal) => topic.leave({ signal }), { name: 'UndeliveredError', count: 1 })
   await assert.rejects(topic.publish(data), { name: 'ClosedError' })
+})
+
+await test('a reader that is closed while it waits takes no event with it', async (t) => {
+  const topic = (await newNode(t)).services.gossip.join('a')
+  const stream = Readable.from(topic).resume()
+  await setImmediate()
+  stream.destroy()
+  await topic.publish(Uint8Array.of(1))
+  await topic.publish(Uint8Array.of(2))
+  assert.partialDeepStrictEqual((await topic.events().next()).value, { seq: 1n })
+})
+
+await test("a browser's failed dial is told in words", async (t) => {
+  const node = await newNode(t)
+  const { connectionManager } = (node as unknown as { components: GossipComponents }).components
+  // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- as a browser's WebSocket transport does
+  const dial = t.mock.method(connectionManager, 'openConnection', () => Promise.reject(new Event('error')))
+  const member = peerIdFromPrivateKey(await generateKeyPair('Ed25519'))
+  const topic = node.services.gossip.join('a', { bootstrap: [multiaddr(`/ip4/127.0.0.1/tcp/1/ws/p2p/${member.toString()}`)] })
+  while (dial.mock.callCount() === 0) {
+    await setImmediate()
+  }
+  await assert.rejects(topic.waitNeighbors(1, { signal: AbortSignal.abort() }), /: the connection failed$/)
 })
 
 await test('stopping ends the readers and the waits, leaves no timer or handler, and allows a new start', async (t) => {

@@ -1,9 +1,10 @@
 // A session against scripted members, on stopped clocks.
 import assert from 'node:assert/strict'
-import { test, type TestContext } from 'node:test'
+import { mock, test, type TestContext } from 'node:test'
 import { create } from '@bufbuild/protobuf'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
+import { multiaddr } from '@multiformats/multiaddr'
 import { FrameSchema, Role, type Frame } from '../gen/gossip_pb.js'
 import { now, toNanos } from '../src/clock.ts'
 import { Session } from '../src/session.ts'
@@ -62,6 +63,7 @@ class Member {
 
 class Script {
   readonly session: Session
+  readonly dial = mock.fn(() => new Promise(() => undefined))
   readonly #members = new Set<Member>()
   readonly #t: TestContext
   readonly sleep: (milliseconds: number) => void
@@ -70,7 +72,7 @@ class Script {
     this.#t = t
     this.sleep = stopClocks(t)
     t.mock.timers.enable({ apis: ['setTimeout'] })
-    const channels = { release: () => undefined } as unknown as Channels
+    const channels = { release: () => undefined, open: this.dial } as unknown as Channels
     const node = { self: peerIdFromPrivateKey(key), key, timeout, maxMessageSize: 1000, channels, canDial: () => true }
     this.session = new Session(node, { name: 'news', names: new Names('news'), replay: 0, bufferSize: 1 << 20 })
   }
@@ -86,8 +88,12 @@ class Script {
     return member
   }
 
-  crash(member: Member): void {
+  silence(member: Member): void {
     this.#members.delete(member)
+  }
+
+  crash(member: Member): void {
+    this.silence(member)
     this.session.onStreamEnd(member.channel, new Error('crashed'))
   }
 
@@ -213,4 +219,31 @@ await script("a leaving member's word counts only once another keeps the message
   assert.equal(outbox.settled, 0n)
   await a.say({ case: 'confirm', value: { watermark: 1n, kept: true } }, outbox.source)
   assert.deepEqual([outbox.settled, outbox.refused], [1n, 0])
+})
+
+await script('no member is asked for a link while those that leave hold every place', async (s) => {
+  const leavers = [await s.link(), await s.link(), await s.link()] as const
+  for (const member of leavers) {
+    await member.say({ case: 'ask', value: { leaving: true } })
+  }
+  const other = peerIdFromPrivateKey(await generateKeyPair('Ed25519'))
+  s.session.membership.contacts.add([multiaddr(`/ip4/127.0.0.1/tcp/1/p2p/${other.toString()}`)])
+  await s.pass(2000)
+  assert.equal(s.dial.mock.callCount(), 0)
+  s.crash(leavers[0])
+  await s.pass(2000)
+  assert.equal(s.dial.mock.callCount(), 1)
+})
+
+await script('a member that reads a ping and never answers is dropped, but not while it reads what precedes that', async (s) => {
+  const a = await s.link()
+  s.silence(a)
+  for (let bytesReported = 1; bytesReported < 60; bytesReported++) {
+    Object.assign(a.channel, { bytesWritten: 59, bytesReported })
+    await s.pass(1000)
+  }
+  assert.equal(s.session.membership.links.length, 1)
+  Object.assign(a.channel, { bytesReported: 60 })
+  await s.pass(4 * timeout)
+  assert.equal(s.session.membership.links.length, 0)
 })

@@ -5,11 +5,16 @@ import type { Hello } from '../../gen/gossip_pb.js'
 import { toNanos } from '../clock.ts'
 import { asError } from '../errors.ts'
 import { encodeFrame, Feature, FrameReader, Violation, type FrameInit, type NamedFrame } from './frames.ts'
+import { Writer } from './writer.ts'
 
 /** Batches wait for a write buffer below this, so that other frames are not long behind them. */
 const roomBytes = 256 << 10
 /** Reading pauses while this much waits to be verified. */
 const maxUnhandledBytes = 2 << 20
+/** What holding a chunk is taken to cost, beyond its bytes. */
+const chunkCost = 256
+/** A long chunk takes long to verify, so it is reported in parts of this size. */
+const reportBytes = 16 << 10
 /** A paused stream must hold the muxer's whole window, which in yamux grows to 16 MiB. */
 const maxBufferedBytes = 32 << 20
 const linger = 3000
@@ -49,6 +54,7 @@ export class Channel {
   readonly #greeting: Greeting
   readonly #handler: ChannelHandler
   readonly #reader: FrameReader
+  readonly #writer: Writer
   readonly #opened = Promise.withResolvers<undefined>()
   readonly #ended = Promise.withResolvers<Error | undefined>()
 
@@ -58,7 +64,7 @@ export class Channel {
   #over = false
   #wantsRoom = false
 
-  #handling = Promise.resolve() // settles after the last frame that has been read
+  #handling = Promise.resolve() // settles after the last chunk that has come
   #unhandledBytes = 0
   #bytesRead = 0
   #bytesWritten = 0
@@ -68,13 +74,12 @@ export class Channel {
 
   constructor(stream: Stream, peer: PeerId, greeting: Greeting, handler: ChannelHandler) {
     stream.maxReadBufferLength = maxBufferedBytes
-    stream.maxWriteBufferLength = maxBufferedBytes + greeting.maxMessageSize
     this.peer = peer
     this.#stream = stream
     this.#greeting = greeting
     this.#handler = handler
     this.#reader = new FrameReader(greeting.maxMessageSize)
-    stream.addEventListener('idle', this.#onIdle)
+    this.#writer = new Writer(stream, this.#onEmpty)
     this.#watch()
     void this.#readAll()
   }
@@ -108,7 +113,16 @@ export class Channel {
 
   /** Whether a frame is on its way in. */
   get isReceiving(): boolean {
-    return this.#reader.midFrame
+    return this.#reader.heldBytes > 0
+  }
+
+  get bytesWritten(): number {
+    return this.#bytesWritten
+  }
+
+  /** How many of those the peer has read. */
+  get bytesReported(): number {
+    return this.#bytesReported
   }
 
   speaks(feature: keyof typeof Feature): boolean {
@@ -117,7 +131,7 @@ export class Channel {
 
   /** Reports whether a batch may be sent now. If not, onRoom follows. */
   hasRoom(): boolean {
-    const full = this.#stream.writeBufferLength >= roomBytes
+    const full = this.#writer.queuedBytes >= roomBytes
     this.#wantsRoom ||= full
     return !full
   }
@@ -154,7 +168,7 @@ export class Channel {
     this.#over = true
     clearTimeout(this.#watchdog)
     const error = asError(cause)
-    this.#stream.removeEventListener('idle', this.#onIdle)
+    this.#writer.discard()
     this.#stream.abort(error) // does nothing if both sides have half-closed
     const failure = this.#read === 'ack' ? undefined : error
     this.#handler.onEnd(this, failure)
@@ -162,13 +176,10 @@ export class Channel {
     this.#ended.resolve(failure)
   }
 
-  // The stream is in the middle of a write when it says so, and would leave another unsent.
-  readonly #onIdle = (): void => {
+  readonly #onEmpty = (): void => {
     if (this.#wantsRoom) {
       this.#wantsRoom = false
-      queueMicrotask(() => {
-        this.#handler.onRoom(this)
-      })
+      this.#handler.onRoom(this)
     }
   }
 
@@ -185,42 +196,50 @@ export class Channel {
     this.fail(cause)
   }
 
+  /** A chunk waits as it is: decoded, tiny frames would take hundreds of times its size. */
   #onChunk(chunk: Uint8Array | Uint8ArrayList): void {
-    this.#bytesRead += chunk.byteLength
-    let mustReport = false
-    for (const frame of this.#reader.read(chunk)) {
-      mustReport ||= frame.kind.case !== 'progress'
-      this.#unhandledBytes += frame.size
-      this.#handling = this.#handling.then(() => this.#handle(frame))
-    }
-    if (mustReport || this.#reader.midFrame) {
-      this.#handling = this.#handling.then(this.#report)
-    }
+    const cost = chunkCost + chunk.byteLength
+    this.#unhandledBytes += cost
     if (this.#unhandledBytes > maxUnhandledBytes && this.#stream.readStatus === 'readable') {
       this.#stream.pause()
+    }
+    this.#handling = this.#handling
+      .then(async () => {
+        await this.#handle(chunk)
+        const wasFull = this.#unhandledBytes > maxUnhandledBytes
+        this.#unhandledBytes -= cost
+        if (wasFull && this.#unhandledBytes <= maxUnhandledBytes && this.#stream.readStatus === 'paused') {
+          this.#stream.resume()
+        }
+      })
+      .catch(this.fail.bind(this))
+    this.#noteProgress()
+  }
+
+  async #handle(chunk: Uint8Array | Uint8ArrayList): Promise<void> {
+    this.#bytesRead += chunk.byteLength
+    let unreported = 0
+    for (const frame of this.#reader.read(chunk)) {
+      if (this.#over) {
+        return
+      }
+      await this.#take(frame)
+      unreported += frame.kind.case === 'progress' ? 0 : frame.size
+      if (unreported >= reportBytes && this.isReceiving) {
+        this.#report(this.#bytesRead - this.#reader.heldBytes)
+        unreported = 0
+      }
+      this.#noteProgress()
+    }
+    if (unreported > 0 || this.isReceiving) {
+      this.#report(this.#bytesRead)
     }
     this.#noteProgress()
   }
 
-  readonly #report = (): void => {
+  #report(bytes: number): void {
     if (this.#read !== 'start' && this.#sent !== 'ack') {
-      this.#write({ kind: { case: 'progress', value: { bytes: BigInt(this.#bytesRead) } } })
-    }
-  }
-
-  async #handle(frame: NamedFrame): Promise<void> {
-    try {
-      if (!this.#over) {
-        await this.#take(frame)
-      }
-      const before = this.#unhandledBytes
-      this.#unhandledBytes -= frame.size
-      if (before > maxUnhandledBytes && this.#unhandledBytes <= maxUnhandledBytes && this.#stream.readStatus === 'paused') {
-        this.#stream.resume()
-      }
-      this.#noteProgress()
-    } catch (error) {
-      this.fail(error)
+      this.#write({ kind: { case: 'progress', value: { bytes: BigInt(bytes) } } })
     }
   }
 
@@ -244,7 +263,7 @@ export class Channel {
       this.#write({ kind: { case: 'ack', value: {} } })
     } else if (this.#read === 'goodbye' && kind.case === 'ack') {
       this.#read = 'ack'
-      this.#stream.close().catch(this.fail.bind(this)) // only the writing half
+      this.#writer.close().catch(this.fail.bind(this))
     } else if (kind.case === undefined && this.#read !== 'start') {
       return // It is of a later release.
     } else if (this.#read === 'hello' && kind.case !== 'hello' && kind.case !== 'ack') {
@@ -264,10 +283,12 @@ export class Channel {
       this.#bytesToReport = this.#bytesWritten
     }
     this.#watch()
-    try {
-      this.#stream.send(bytes)
-    } catch {
-      // The stream is closed or reset, which the reader is about to see.
+    this.#writer.write(bytes)
+    if (this.#writer.queuedBytes > maxBufferedBytes + this.#greeting.maxMessageSize) {
+      // Our caller is in the middle of its work with the links.
+      queueMicrotask(() => {
+        this.fail(new StalledError('the peer asks for more than it reads'))
+      })
     }
   }
 
@@ -277,9 +298,9 @@ export class Channel {
     this.#watch()
   }
 
-  /** Arms the watchdog if the peer owes us anything. */
+  /** Arms the watchdog if the peer owes us anything: a report, a handshake, or the rest of a frame. */
   #watch(): void {
-    const idle = this.isOpen && this.#bytesReported >= this.#bytesToReport
+    const idle = this.isOpen && !this.isReceiving && this.#bytesReported >= this.#bytesToReport
     if (!idle && !this.#over) {
       const { timeout } = this.#greeting
       this.#watchdog ??= setTimeout(

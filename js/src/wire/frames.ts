@@ -64,8 +64,9 @@ export class FrameReader {
     this.#maxFrameBytes = Math.max(maxMessageSize, maxBatchBytes) + maxFrameOverhead
   }
 
-  get midFrame(): boolean {
-    return this.#buffer.length > 0
+  /** The bytes that have yet to be yielded as a frame. */
+  get heldBytes(): number {
+    return this.#buffer.length
   }
 
   /** Yields the frames that chunk completes. */
