@@ -108,3 +108,6 @@ require (
 	golang.org/x/tools v0.52.1-0.20261106145633-d407941a339a // indirect
 	lukechampine.com/blake3 v1.4.1 // indirect
 )
+
+// npm packages may hold Go code, which is not ours to build or check.
+ignore node_modules
