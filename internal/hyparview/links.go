@@ -367,11 +367,7 @@ func (v *View) link(l link) {
 		v.links = append(v.links, l)
 		v.reconsider()
 	}
-	if l.role == wire.Unsaid && l.Record == nil {
-		v.env.Up(l.ID, wire.Client) // in all but name, and perhaps a leaf
-	} else {
-		v.env.Up(l.ID, l.role)
-	}
+	v.env.Up(l.ID, l.role)
 }
 
 // granted follows the link that a Request of ours led to.

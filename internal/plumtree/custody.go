@@ -63,14 +63,14 @@ func (r *reporter) keptThrough(s *source, seq uint64, except peer.ID) (through u
 }
 
 // canKeep reports whether l's share has all that we hold from seq on. The watermark
-// of a younger member has passed those messages without them.
+// of a younger member has passed those messages without them, and a leaf would never pass them on.
 func (r *reporter) canKeep(s *source, l *link, seq uint64) bool {
-	return l.peer == s.id.Publisher || l.phase == open && r.shareOf(s, l).Sure <= max(seq, s.low())
+	return l.peer == s.id.Publisher || !l.leaf && l.phase == open && r.shareOf(s, l).Sure <= max(seq, s.low())
 }
 
 // confirmable returns how far we may confirm s to its publisher, and whether that is kept.
 func (r *reporter) confirmable(s *source) (through uint64, kept bool) {
-	otherStays := func(l *link) bool { return l != nil && l.peer != s.id.Publisher && l.intent != leaving }
+	otherStays := func(l *link) bool { return l != nil && !l.leaf && l.peer != s.id.Publisher && l.intent != leaving }
 	if r.confirming == ConfirmAll || r.confirming == ConfirmIfLast && !slices.ContainsFunc(r.links.slots, otherStays) {
 		return s.delivered, false
 	}

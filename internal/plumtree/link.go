@@ -26,6 +26,7 @@ type link struct {
 	table *links
 	slot  int
 	phase linkPhase
+	leaf  bool
 
 	upAt      instant
 	heardAt   instant
@@ -109,9 +110,9 @@ func (t *links) shortestRTT() time.Duration {
 	return rtt
 }
 
-func (t *links) add(p peer.ID, writer bool, now instant) {
-	l := &link{peer: p, table: t, upAt: now, heardAt: now}
-	if writer {
+func (t *links) add(p peer.ID, part Part, now instant) {
+	l := &link{peer: p, table: t, leaf: part.Leaf, upAt: now, heardAt: now}
+	if part.Writer {
 		t.writers = append(t.writers, l)
 		return
 	}
@@ -144,10 +145,16 @@ func (t *Tree) Validates(p peer.ID) bool {
 // SetContacts tells how many members we know of besides our neighbours.
 func (t *Tree) SetContacts(n int) { t.links.contacts = n }
 
-// LinkUp adds a neighbour. A writer is told of nothing but its own messages.
-func (t *Tree) LinkUp(now time.Time, p peer.ID, writer bool) {
+// A Part is how a neighbour falls short of a full member.
+type Part struct {
+	Writer bool // It is told of nothing but its own messages.
+	Leaf   bool // It passes on nothing but its own messages.
+}
+
+// LinkUp adds a neighbour.
+func (t *Tree) LinkUp(now time.Time, p peer.ID, part Part) {
 	t.setTime(now)
-	if t.links.add(p, writer, t.now); !writer {
+	if t.links.add(p, part, t.now); !part.Writer {
 		t.renewUnconfirmed()
 	}
 	t.env.Send(p, wire.Ask{})

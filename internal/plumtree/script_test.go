@@ -62,7 +62,7 @@ func newScript(t *testing.T, edit func(*Config), neighbors ...peer.ID) *script {
 
 // meet brings up a link to a peer that has been in the topic for age.
 func (s *script) meet(p peer.ID, age time.Duration) {
-	s.LinkUp(s.clock, p, false)
+	s.LinkUp(s.clock, p, Part{})
 	s.hear(p, wire.Ask{})
 	s.pass(rtt)
 	s.hear(p, wire.Answer{Age: age, Clock: s.clock.Add(-rtt / 2).UnixNano()})

@@ -207,7 +207,7 @@ func TestNeighborsClockCannotMoveItsShare(t *testing.T) {
 		s := newScript(t, nil, "a")
 		s.follow("a")
 		s.dataFrom("a", 2)
-		s.LinkUp(s.clock, "b", false)
+		s.LinkUp(s.clock, "b", Part{})
 		s.pass(rtt)
 		s.hear("b", wire.Answer{Age: 100 * time.Millisecond, Clock: s.clock.Add(skew).UnixNano()})
 		s.hear("b", wire.Graft{Source: pub})

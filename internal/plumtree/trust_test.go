@@ -141,7 +141,7 @@ func TestNeighborsHearOurReportsInTurn(t *testing.T) {
 
 func TestScoutOverALongLinkBuildsNoTreeWhileANearerMayCome(t *testing.T) {
 	s := newScript(t, nil, "near", "child")
-	s.LinkUp(s.clock, "far", false)
+	s.LinkUp(s.clock, "far", Part{})
 	s.pass(5 * rtt)
 	s.hear("far", wire.Answer{Age: time.Minute})
 	s.taken()

@@ -164,7 +164,7 @@ func (t *Topic) advanceLeave() {
 // stayers counts the neighbours that have not said that they leave.
 func (t *Topic) stayers() (count int) {
 	for _, n := range t.neighbors {
-		if n.theirs == unsaid && !n.writer {
+		if n.theirs == unsaid && !n.writer && !n.leaf {
 			count++
 		}
 	}
@@ -196,7 +196,7 @@ func (t *Topic) canvass() (unkept int) {
 		d.reach = hyparview.Trusted
 	}
 	for _, n := range t.neighbors {
-		if n.writer || n.theirs != unsaid || n.ours == answered && unkept > 0 && !hopeful {
+		if n.writer || n.leaf || n.theirs != unsaid || n.ours == answered && unkept > 0 && !hopeful {
 			t.view.RuleOut(n.id)
 		}
 	}
