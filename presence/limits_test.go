@@ -45,7 +45,7 @@ func invent(t *testing.T, topic string, roll uint64) card.Stamped {
 	noError(t, err)
 	signer, err := card.NewSigner(topic, key)
 	noError(t, err)
-	c, err := signer.Sign(roll, 1, false, nil)
+	c, err := signer.Sign(card.Claim{Roll: roll, Seq: 1})
 	noError(t, err)
 	return c.Unstamped()
 }

@@ -31,14 +31,27 @@ type Tag uint64
 // A Link is one value of a card's hash chain. Only the owner knows the next.
 type Link [12]byte
 
-// A Card is a member's signed word on itself. Its fields do not change.
-type Card struct {
-	Owner peer.ID
+// A Mark stands for one node, in less room than its ID.
+type Mark uint64
+
+// MarkOf returns a node's mark.
+func MarkOf(p peer.ID) Mark { return Mark(tagOf([]byte(p))) }
+
+// A Claim is what a member says of itself.
+type Claim struct {
 	// Roll is the roll at the time of signing, and Seq orders the cards of one roll.
 	Roll, Seq uint64
 	Left      bool
-	Meta      []byte
-	Tag       Tag
+	// Witness is the neighbour that is to miss the owner, or 0 for none.
+	Witness Mark
+	Meta    []byte
+}
+
+// A Card is a signed Claim. Its fields do not change.
+type Card struct {
+	Owner peer.ID
+	Claim
+	Tag Tag
 
 	anchor          Link // the chain at step 0
 	key             crypto.PubKey
@@ -127,18 +140,19 @@ func NewSigner(topic string, key crypto.PrivKey) (*Signer, error) {
 	if s.public, err = crypto.MarshalPublicKey(key.GetPublic()); err != nil {
 		return nil, err
 	}
-	_, err = s.Sign(0, 0, false, nil)
+	_, err = s.Sign(Claim{})
 	return s, err
 }
 
 // Sign makes a card with a new chain.
-func (s *Signer) Sign(roll, seq uint64, left bool, meta []byte) (*Card, error) {
+func (s *Signer) Sign(claim Claim) (*Card, error) {
 	var chain [chainLength]Link
 	rand.Read(chain[chainLength-1][:])
 	for step := chainLength - 1; step > 0; step-- {
 		chain[step-1] = before(s.id, uint8(step), chain[step])
 	}
-	c := &Card{Owner: s.id, Roll: roll, Seq: seq, Left: left, Meta: slices.Clone(meta), anchor: chain[0], key: s.key.GetPublic()}
+	claim.Meta = slices.Clone(claim.Meta)
+	c := &Card{Owner: s.id, Claim: claim, anchor: chain[0], key: s.key.GetPublic()}
 	c.body = c.appendBody(nil, s.public)
 	c.Tag = tagOf(c.body)
 	var err error

@@ -23,7 +23,7 @@ func sample(t testing.TB, keyType int, meta []byte) Stamped {
 	noError(t, err)
 	signer, err := NewSigner("room", key)
 	noError(t, err)
-	c, err := signer.Sign(300, 7, false, meta)
+	c, err := signer.Sign(Claim{Roll: 300, Seq: 7, Witness: 1<<63 + 5, Meta: meta})
 	noError(t, err)
 	stamp, _ := signer.Stamp(302)
 	return Stamped{c, stamp}
@@ -44,7 +44,8 @@ func TestALargeFrameSurvivesInParts(t *testing.T) {
 			noError(t, err)
 			got = Frame{f.Header, append(got.News, f.News...), append(got.Stamps, f.Stamps...), append(got.Listed, f.Listed...), f.Ask}
 		}
-		if !reflect.DeepEqual(got.Encode(), sent.Encode()) || got.News[0].Owner != s.Owner || !genuine(got.News[0]) || got.News[0].Verify("other") {
+		if !reflect.DeepEqual(got.Encode(), sent.Encode()) || !reflect.DeepEqual(got.News[0].Claim, s.Claim) ||
+			got.News[0].Owner != s.Owner || !genuine(got.News[0]) || got.News[0].Verify("other") {
 			t.Errorf("key type %d: the frame has changed, or its card is not bound to its topic", keyType)
 		}
 	}
@@ -63,10 +64,10 @@ func TestNoBitOfACardCanBeChanged(t *testing.T) {
 }
 
 // version1 must keep opening: other nodes go on sending it.
-const version1 = "01ae02ad020800000000000000010188013924080112206b9833414ec8b8df49d1b6c716b30610aac77294bd90e42a57eac1e4926db906ac" +
-	"020700c004f4114e4115fda6e9113c03616e6e400baa6b771c9f395448a5ebeb41c8459670aab6def22d664b6779e62f08fb236c38c9ab4f" +
-	"b2da7f3da0d6bd24eb31cb7f5b96021db6a46465a1b4d390558cab00024b8eadd2fe143245488cb7020315401d9b3d2aa7149d024b8eadd2" +
-	"fe143245488cb702"
+const version1 = "01ae02ad020800000000000000010190014124080112206b7eba080fe05ad1133e195bdd564b6c8c18bb5123b2a23a4d72818ec5e9dd6bac" +
+	"02070080000000000000050a0bcb5328756272441fefff03616e6e4083e310a77dedd729042c4b744989d4c46fb4e8a2538c69920b7e7e85" +
+	"5232232beba5deeef49283d0a489738c2f29c0480bc8b1b82d2463d02de9911920242a0f026c624d6633f2019c4a2706330315a9f44dc9c1" +
+	"44c373026c624d6633f2019c4a270633"
 
 func TestVersion1Opens(t *testing.T) {
 	data, err := hex.DecodeString(version1)
@@ -74,7 +75,8 @@ func TestVersion1Opens(t *testing.T) {
 	f, err := Decode(append(data, 99, 1, 0)) // with an item of a later kind
 	noError(t, err)
 	s := f.News[0]
-	if f.Header != (Header{302, 301, 8, 1}) || s.Seen() != 302 || s.Seq != 7 || string(s.Meta) != "ann" || !genuine(s) || f.Stamps[0] != s.Stamp {
+	if f.Header != (Header{302, 301, 8, 1}) || s.Seen() != 302 || s.Seq != 7 || s.Witness != 1<<63+5 ||
+		string(s.Meta) != "ann" || !genuine(s) || f.Stamps[0] != s.Stamp {
 		t.Errorf("got %+v", f)
 	}
 }

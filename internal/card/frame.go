@@ -113,7 +113,8 @@ func (c *Card) appendBody(b, key []byte) []byte {
 		left = 1
 	}
 	b = binary.AppendUvarint(binary.AppendUvarint(appendBytes(b, key), c.Roll), c.Seq)
-	return appendBytes(append(append(b, left), c.anchor[:]...), c.Meta)
+	b = binary.BigEndian.AppendUint64(append(b, left), uint64(c.Witness))
+	return appendBytes(append(b, c.anchor[:]...), c.Meta)
 }
 
 // Decode reads a frame, and keeps no reference to data. It checks no signature or stamp.
@@ -208,7 +209,7 @@ func (r *reader) stamped() Stamped {
 	c.Tag = tagOf(c.body)
 	body := &reader{rest: c.body}
 	key := body.bytes(maxKey)
-	c.Roll, c.Seq, c.Left = body.number(), body.number(), body.take(1)[0] != 0
+	c.Roll, c.Seq, c.Left, c.Witness = body.number(), body.number(), body.take(1)[0] != 0, Mark(body.fixed())
 	c.anchor, c.Meta = Link(body.take(len(Link{}))), body.bytes(MaxMeta)
 	err := body.err
 	if err == nil {

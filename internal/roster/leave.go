@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// farewellWait is how long we stay at most, for the neighbours to pass our farewell on.
+	// farewellWait is how long we stay at most, for the neighbours to pass our farewell on and name other witnesses.
 	farewellWait = time.Second
 	// linger is how long we stay after a neighbour's farewell. When a crowd leaves, the
 	// farewells from its middle have only those who leave to carry them out.
@@ -34,7 +34,7 @@ func (r *Roster) Leave(now time.Time) {
 	if r.list.byOwner[r.cfg.Self].untold == itsCard {
 		r.leaving.untold = []card.Stamped{r.own.Stamped}
 	}
-	r.sign(now, true, nil) // If it fails, we will be lost.
+	r.sign(now, card.Claim{Left: true}) // If it fails, we will be lost.
 }
 
 // Gone reports whether Step has returned our last frame.
@@ -65,7 +65,7 @@ func (r *Roster) goneDue() time.Time {
 		return time.Time{}
 	}
 	limit := l.since.Add(farewellWait)
-	if r.farewellUnheard() {
+	if r.farewellUnheard() || len(r.wards.heard) > 0 {
 		return limit
 	}
 	return earliest(limit, latest(l.since, l.company.Add(linger)))

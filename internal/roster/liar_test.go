@@ -22,7 +22,7 @@ func (s *swarm) invent(topic string, roll uint64, left bool) card.Stamped {
 	key, _ := newKey(s.t)
 	signer, err := card.NewSigner(topic, key)
 	noError(s.t, err)
-	c, err := signer.Sign(roll, 1, left, nil)
+	c, err := signer.Sign(card.Claim{Roll: roll, Seq: 1, Left: left})
 	noError(s.t, err)
 	return c.Unstamped()
 }
@@ -141,7 +141,7 @@ func TestAMemberThatChangesWithoutPauseIsSlowed(t *testing.T) {
 	liar := n.links[0]
 	s.kill(liar)
 	for i := range 200 {
-		c, err := liar.cfg.Signer.Sign(n.rolls.latest, uint64(100+i), false, []byte{byte(i)})
+		c, err := liar.cfg.Signer.Sign(card.Claim{Roll: n.rolls.latest, Seq: uint64(100 + i), Meta: []byte{byte(i)}})
 		noError(t, err)
 		noError(t, s.lie(n, card.Frame{News: []card.Stamped{c.Unstamped()}}))
 		s.run(10 * time.Millisecond)
@@ -158,7 +158,7 @@ func TestFarewellsWithoutPauseAreSlowedToo(t *testing.T) {
 	s.kill(liar)
 	taken := 0
 	for i := range 200 {
-		c, err := liar.cfg.Signer.Sign(n.rolls.latest, uint64(100+i), true, nil)
+		c, err := liar.cfg.Signer.Sign(card.Claim{Roll: n.rolls.latest, Seq: uint64(100 + i), Left: true})
 		noError(t, err)
 		if noError(t, s.lie(n, card.Frame{News: []card.Stamped{c.Unstamped()}})); n.list.byTag[c.Tag] != nil {
 			taken++

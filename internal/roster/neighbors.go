@@ -13,7 +13,8 @@ import (
 const enoughWatchers = 3
 
 type neighbor struct {
-	id peer.ID
+	id   peer.ID
+	mark card.Mark
 	card.Header
 	spoke  bool
 	missed bool
@@ -48,7 +49,7 @@ func (r *Roster) neighbor(p peer.ID) *neighbor {
 // NeighborUp adds a neighbour.
 func (r *Roster) NeighborUp(now time.Time, p peer.ID) {
 	if r.neighbor(p) == nil {
-		r.neighbors = append(r.neighbors, &neighbor{id: p, heard: now})
+		r.neighbors = append(r.neighbors, &neighbor{id: p, mark: card.MarkOf(p), heard: now})
 		if r.owed = true; r.saidFarewell() {
 			r.list.tell(r.list.byOwner[r.cfg.Self], itsCard)
 		}

@@ -97,6 +97,7 @@ func (r *Roster) raiseFloor(now time.Time, to uint64) {
 	if to > r.rolls.floor {
 		r.rolls.floor, r.repair.changed = to, now
 		r.list.sweep(to, r.cfg.Self)
+		r.wards.keepListed(&r.list)
 	}
 }
 
@@ -107,5 +108,5 @@ func (r *Roster) callDue() time.Time {
 	case r.rolls.doubted || r.list.cluttered() && len(r.rolls.open) == 0:
 		return r.rolls.raised.Add(callGap)
 	}
-	return r.rolls.raised.Add(RoutineGap)
+	return latest(r.rolls.raised.Add(callGap), earliest(r.wardDue(), r.rolls.raised.Add(RoutineGap)))
 }

@@ -19,8 +19,8 @@ import (
 
 const (
 	// A crash is seen after silence and rollLength at most, which must stay below a minute.
-	beaconGap  = 10 * time.Second
-	silence    = 22 * time.Second
+	beaconGap  = 12 * time.Second
+	silence    = 26 * time.Second
 	rollLength = 30 * time.Second
 
 	frameGap = 50 * time.Millisecond  // lets news gather into one frame
@@ -67,6 +67,7 @@ type Roster struct {
 	list      list
 	rolls     rolls
 	neighbors []*neighbor
+	wards     wards
 	repair    repair
 	own       own
 	leaving   leaving
@@ -88,7 +89,7 @@ type own struct {
 
 // New returns the roster of a node that has no neighbour yet.
 func New(cfg Config) *Roster {
-	return &Roster{cfg: cfg, list: newList(cfg.Capacity, cfg.Notify), own: own{meta: cfg.Meta, outdated: true}}
+	return &Roster{cfg: cfg, list: newList(cfg.Capacity, cfg.Notify), wards: newWards(cfg.Self), own: own{meta: cfg.Meta, outdated: true}}
 }
 
 // Others returns the cards of the other members, in no order.
@@ -121,6 +122,7 @@ func (r *Roster) Receive(now time.Time, from peer.ID, f *card.Frame) error {
 		return nil
 	}
 	n.hear(now, f.Header)
+	r.wards.hear(now, from)
 	r.followRolls(now, f.Header)
 	before := r.list.digest
 	for _, s := range f.News {
@@ -175,6 +177,7 @@ func (r *Roster) takeCard(now time.Time, s card.Stamped, passOn bool) error {
 		r.own.seq, r.own.outdated = max(r.own.seq, s.Seq), true
 	default:
 		r.list.admit(now, s, passOn)
+		r.wards.note(now, s.Card)
 	}
 	return nil
 }
@@ -239,7 +242,7 @@ func (r *Roster) frameDue() time.Time {
 func (r *Roster) ownDue() time.Time {
 	switch {
 	case r.cfg.Signer == nil || r.rolls.latest == 0 || !r.leaving.since.IsZero():
-	case r.own.outdated:
+	case r.cardOutdated():
 		return r.own.signed.Add(cardGap)
 	case r.own.Seen() < r.rolls.floor:
 		return r.own.answered.Add(frameGap)
@@ -249,23 +252,26 @@ func (r *Roster) ownDue() time.Time {
 	return time.Time{}
 }
 
+func (r *Roster) cardOutdated() bool { return r.own.outdated || r.own.Witness != r.witness() }
+
 // renew answers the latest roll, with a stamp if that will do.
 func (r *Roster) renew(now time.Time) {
 	o := &r.own
 	o.answered = now
 	// With nobody on our list we are probably on nobody's, and a stamp would mean nothing.
-	if stamp, ok := r.cfg.Signer.Stamp(r.rolls.latest); ok && !o.outdated && r.list.others > 0 {
+	if stamp, ok := r.cfg.Signer.Stamp(r.rolls.latest); ok && !r.cardOutdated() && r.list.others > 0 {
 		o.Stamp = stamp
 		r.list.restamp(r.list.byOwner[r.cfg.Self], stamp, true)
 		return
 	}
-	r.sign(now, false, o.meta)
+	r.sign(now, card.Claim{Witness: r.witness(), Meta: o.meta})
 }
 
-func (r *Roster) sign(now time.Time, left bool, meta []byte) {
+func (r *Roster) sign(now time.Time, claim card.Claim) {
 	o := &r.own
 	o.seq++
-	c, err := r.cfg.Signer.Sign(r.rolls.latest, o.seq, left, meta)
+	claim.Roll, claim.Seq = r.rolls.latest, o.seq
+	c, err := r.cfg.Signer.Sign(claim)
 	if o.signed, o.outdated = now, err != nil; err == nil {
 		o.Stamped = c.Unstamped()
 		r.list.put(o.Stamped, true)

@@ -112,13 +112,13 @@ func TestANewcomerDuringARollSeesTheCrashWithTheOthers(t *testing.T) {
 }
 
 func TestTheRoutineRollFindsWhomNoNeighborMissed(t *testing.T) {
-	s := newSwarm(t, 12, 100)
-	victim := s.pick()
-	s.kill(victim)
-	for _, n := range slices.Clone(victim.links) {
-		s.unlink(victim, n, true)
-	}
-	s.agree(RoutineGap, s.nodes)
+	s := newSwarm(t, 1, 100)
+	hub := s.nodes[0]
+	near, far := s.island(5, hub), s.island(5, hub)
+	s.rest()
+	s.leave(hub)
+	s.agree(RoutineGap+rollLength, near)
+	s.agree(0, far)
 }
 
 func TestMembersOutliveTheirChains(t *testing.T) {
