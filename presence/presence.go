@@ -166,7 +166,7 @@ func (g *Group) Update(meta []byte) error {
 
 // Leave tells the others that we go, and ends the group whatever it returns. Call it before
 // [gossip.Node.Shutdown], and with a ctx that has not ended, or they will report us as [Lost].
-// It takes a round trip or two, or up to a second if neighbours leave too. Like [gossip.Topic.Leave], it waits
+// It takes a round trip or two, and a second at most. Like [gossip.Topic.Leave], it waits
 // up to a peer timeout for a neighbour that is silent. Its error is that of ctx. Leaving twice is harmless.
 func (g *Group) Leave(ctx context.Context) error {
 	if !g.end() {

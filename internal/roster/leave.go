@@ -45,9 +45,11 @@ func (r *Roster) saidFarewell() bool { return r.own.Card != nil && r.own.Left }
 // noteFarewells looks for n's farewell, and for ours in what n has sent: news goes to
 // all neighbours, so it comes back from each that has passed it on.
 func (r *Roster) noteFarewells(now time.Time, n *neighbor, news []card.Stamped) {
-	if r.list.hasLeft(n.id) && !n.leaving {
-		n.leaving, r.leaving.company = true, now
+	left := r.list.hasLeft(n.id) // One that comes back is listed so until its new card.
+	if left && !n.leaving {
+		r.leaving.company = now
 	}
+	n.leaving = left
 	isOurs := func(s card.Stamped) bool { return s.Tag == r.own.Tag }
 	if r.saidFarewell() && (n.Digest == r.list.digest || slices.ContainsFunc(news, isOurs)) {
 		n.echoed, r.leaving.echoed = true, true
@@ -65,7 +67,7 @@ func (r *Roster) goneDue() time.Time {
 		return time.Time{}
 	}
 	limit := l.since.Add(farewellWait)
-	if r.farewellUnheard() || len(r.wards.heard) > 0 {
+	if r.farewellUnheard() || r.saidFarewell() && len(r.wards.heard) > 0 {
 		return limit
 	}
 	return earliest(limit, latest(l.since, l.company.Add(linger)))

@@ -62,3 +62,38 @@ func TestAMemberWhoseNeighborsAreAllReplacedCausesNoRoll(t *testing.T) {
 	}
 	s.expect(Changed, 0)
 }
+
+func TestANeighborThatLeftAndCameBackCanBeAWitness(t *testing.T) {
+	s := newSwarm(t, 30, 100)
+	victim := s.pick()
+	for _, old := range slices.Clone(victim.links) {
+		links := slices.Clone(old.links)
+		s.leave(old)
+		s.run(promptly)
+		again := s.start(old.key, "again")
+		s.link(again, victim)
+		s.run(promptly)
+		for _, other := range links {
+			s.link(again, other)
+		}
+		s.run(promptly)
+	}
+	s.rest()
+	s.kill(victim)
+	s.evictEverywhere(victim)
+	s.agree(time.Minute, s.nodes)
+}
+
+func TestAWitnessWithoutACardLeavesAtOnce(t *testing.T) {
+	s := newSwarm(t, 0, 100)
+	server := s.add()
+	server.cfg.Signer = nil
+	s.link(server, s.add())
+	s.run(promptly)
+	if len(server.wards.heard) != 1 {
+		t.Fatal("the server is nobody's witness")
+	}
+	if s.leave(server); !server.Gone() {
+		t.Error("it waits for wards that cannot know of its leave")
+	}
+}
