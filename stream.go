@@ -214,6 +214,7 @@ func (s *stream) greet(ctx context.Context, ours *wire.Hello) (err error) {
 	if s.raw.Conn().Stat().Limited { // Pieces of ever more messages would use up its circuit.
 		s.remote.Features &^= wire.Pieces
 	}
+	s.remote.Self.Leaf = s.remote.Features&wire.Leaf != 0
 	s.remote.Self, s.hidden = s.node.host.Meet(s.raw.Conn(), s.remote.Self)
 	return nil
 }

@@ -98,19 +98,26 @@ func TestJSClientOnASlowPathLeavesOnlyOnceALargeMessageIsThrough(t *testing.T) {
 
 // A client passes nothing on, so a message that is left with it alone is lost to the swarm.
 func TestLeaverHandsTheOnlyCopyToAMemberAndNotToAJSClient(t *testing.T) {
-	t.Parallel()
-	hosts := newLeafNetwork(t, testutil.TCP)
-	stays, holder := newMember(t, hosts.AddNode()), newMember(t, hosts.AddNode())
-	l := launchClient(t, nil)
-	l.do("join", nil)
-	l.meet(holder)
-	publisher := newMember(t, hosts.AddNode(), gossip.WithBootstrap(holder.Info()), gossip.WithPublishOnly())
-	publisher.publish("the only copy")
-	check(t, publisher.topic.Leave(publisher.context()))
-	l.expectMessages(publisher.ID(), "the only copy")
+	for _, goDials := range []bool{false, true} {
+		t.Run(fmt.Sprint("goDials=", goDials), func(t *testing.T) {
+			t.Parallel()
+			hosts, l := newLeafNetwork(t, testutil.TCP), startClient(t, testutil.TCP)
+			stays, holder := newMember(t, hosts.AddNode()), newMember(t, hosts.AddNode())
+			if goDials {
+				check(t, holder.topic.AddPeers(l.info))
+			} else {
+				l.meet(holder)
+			}
+			l.expect("neighbor-up")
+			publisher := newMember(t, hosts.AddNode(), gossip.WithBootstrap(holder.Info()), gossip.WithPublishOnly())
+			publisher.publish("the only copy")
+			check(t, publisher.topic.Leave(publisher.context()))
+			l.expectMessages(publisher.ID(), "the only copy")
 
-	slow, _ := startPath(t, stays, 5000) // The client answers long before the member.
-	check(t, holder.topic.AddPeers(parseAddr(t, slow)))
-	check(t, holder.topic.Leave(holder.context()))
-	stays.expectMessages(publisher.ID(), "the only copy")
+			slow, _ := startPath(t, stays, 5000) // The client answers long before the member.
+			check(t, holder.topic.AddPeers(parseAddr(t, slow)))
+			check(t, holder.topic.Leave(holder.context()))
+			stays.expectMessages(publisher.ID(), "the only copy")
+		})
+	}
 }

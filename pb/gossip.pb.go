@@ -820,7 +820,7 @@ type Hello struct {
 	MaxMessageSize uint64                 `protobuf:"varint,3,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"` // the largest payload that the sender takes
 	Timeout        uint64                 `protobuf:"varint,4,opt,name=timeout,proto3" json:"timeout,omitempty"`                                       // how long the sender waits for Progress
 	Record         []byte                 `protobuf:"bytes,5,opt,name=record,proto3" json:"record,omitempty"`                                          // the sender's signed peer record, if it has addresses
-	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension: 1 for what is marked "accounting", 2 "roles", 4 "pieces", 8 "standing", 16 "choice", 32 "keeping"
+	Features       uint64                 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`                                     // one bit per extension: 1 for what is marked "accounting", 2 "roles", 4 "pieces", 8 "standing", 16 "choice", 32 "keeping"; 64 says that the sender relays nothing
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }

@@ -103,6 +103,25 @@ func TestHolderOfTheOnlyCopyHandsItOnBeforeItLeaves(t *testing.T) {
 	})
 }
 
+// Unlike a browser it relays, so the leaver need not wait for its dead bootstrap peer.
+func TestClientWithoutAnAddressTakesCustody(t *testing.T) {
+	onSimnet(t, func(t *testing.T, transport testutil.Transport) {
+		net := testutil.NewNetwork(t, transport)
+		dead := net.AddNode()
+		server := join(t, dialled(net, net.AddNode()), via(dead))
+		dead.Kill()
+		client := join(t, net.AddNode(testutil.WithNoListenAddrs()), via(server.Node))
+		publisher := join(t, net.AddNode(testutil.WithNoListenAddrs()), via(server.Node), only(server.ID()))
+		awaitNeighbors(t, 1, client, publisher)
+		publisher.publish(t, 1, 8)
+		must(t, exitBy(soon(t), publisher, true))
+		took := stopwatch(t, transport)
+		must(t, server.topic.Leave(soon(t)))
+		took("the server's leave", time.Second)
+		client.expectAll(t, publisher)
+	})
+}
+
 func TestLeaversConfirmationCountsOnlyOnceAMemberThatStaysHasTheMessage(t *testing.T) {
 	for _, heals := range []bool{true, false} {
 		t.Run(fmt.Sprint("heals=", heals), func(t *testing.T) {

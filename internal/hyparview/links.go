@@ -222,7 +222,7 @@ func (v *View) onAccept(from wire.Contact, m wire.Accept) {
 		v.disconnect(from, m.Link, reason, nil)
 		return
 	}
-	r.Address, r.Range, r.Afar = from.Address, from.Range, from.Afar
+	r.Address, r.Range, r.Afar, r.Leaf = from.Address, from.Range, from.Afar, from.Leaf
 	if r.visit != resident {
 		v.link(link{Contact: r.Contact, id: r.id, role: m.Role, as: r.as, visit: r.visit})
 		v.tellRole(v.neighbor(r.ID), false)
@@ -367,7 +367,11 @@ func (v *View) link(l link) {
 		v.links = append(v.links, l)
 		v.reconsider()
 	}
-	v.env.Up(l.ID, l.role)
+	if l.role == wire.Unsaid && l.Record == nil {
+		v.env.Up(l.ID, wire.Client) // in all but name, and perhaps a leaf
+	} else {
+		v.env.Up(l.ID, l.role)
+	}
 }
 
 // granted follows the link that a Request of ours led to.

@@ -282,10 +282,10 @@ func (v *View) Neighbors() []peer.ID { return ids(v.links) }
 // IsNeighbor reports whether p is in the active view, or is served.
 func (v *View) IsNeighbor(p peer.ID) bool { return v.neighbor(p) != nil }
 
-// MayBeLeaf reports whether the neighbour p may relay nothing, as a browser does: it has no record, and does not call itself a member.
-func (v *View) MayBeLeaf(p peer.ID) bool {
+// IsLeaf reports whether p is a neighbour that passes on nothing of others.
+func (v *View) IsLeaf(p peer.ID) bool {
 	l := v.neighbor(p)
-	return l.Record == nil && (l.role == wire.Client || l.role == wire.Unsaid)
+	return l != nil && l.Leaf
 }
 
 // Passive returns the passive view.

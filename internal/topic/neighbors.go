@@ -18,7 +18,7 @@ type neighbor struct {
 	writer bool // it only publishes, and so can neither confirm nor keep anything
 	keeps  bool // it retains the topic, and so confirms only what it has synced
 	client bool // it may have nobody to relay to
-	leaf   bool // it may relay nothing, and so cannot take custody
+	leaf   bool // it relays nothing, and so cannot take custody
 	parting
 	earlier *setback // the last before this link, or nil
 
@@ -92,8 +92,7 @@ func (e viewEnv) Send(to wire.Contact, m wire.Membership) {
 func (e viewEnv) Release(p peer.ID) { e.t.letGo(usedByView, p) }
 
 func (e viewEnv) Up(p peer.ID, role wire.Role) {
-	t, leaf := e.t, e.t.view.MayBeLeaf(p)
-	n := &neighbor{id: p, writer: role == wire.Writer, client: role == wire.Client || leaf, leaf: leaf}
+	t, n := e.t, &neighbor{id: p, writer: role == wire.Writer, client: role == wire.Client, leaf: e.t.view.IsLeaf(p)}
 	t.neighbors = append(t.neighbors, n)
 	if old := t.setbacks.take(p); old.happened() {
 		n.earlier = &old
@@ -104,7 +103,7 @@ func (e viewEnv) Up(p peer.ID, role wire.Role) {
 	t.readers.notify(Event{Kind: NeighborUp, Peer: p})
 	t.introduceKeepers(p)
 	t.retention.linkUp()
-	t.tree.LinkUp(t.time(), p, plumtree.Part{Writer: n.writer, Leaf: leaf})
+	t.tree.LinkUp(t.time(), p, plumtree.Part{Writer: n.writer, Leaf: n.leaf})
 	t.ledger.linkUp(n)
 	if t.leave.stage != staying {
 		t.askToLeave(n)

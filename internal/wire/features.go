@@ -17,6 +17,8 @@ const (
 	Choice
 	// Keeping is Keeper, Fetch, Page and Stored.
 	Keeping
+	// Leaf only describes its sender, which passes on nothing of others. This module never sets it.
+	Leaf
 )
 
 // Supported is what this module speaks.

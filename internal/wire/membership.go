@@ -18,6 +18,8 @@ type Contact struct {
 	Range Range
 	// Afar says that the connection is with a public address. It is never sent.
 	Afar bool
+	// Leaf says that its Hello has that bit. It is never sent.
+	Leaf bool
 }
 
 // A Record is a peer's own signed statement of its addresses. It is immutable.

@@ -18,7 +18,7 @@ const reportBytes = 16 << 10
 /** A paused stream must hold the muxer's whole window, which in yamux grows to 16 MiB. */
 const maxBufferedBytes = 32 << 20
 const linger = 3000
-const features = Feature.accounting | Feature.roles | Feature.keeping
+const features = Feature.accounting | Feature.roles | Feature.keeping | Feature.leaf
 
 /** The peer owed an answer, and moved no bytes for the timeout. */
 export class StalledError extends Error {

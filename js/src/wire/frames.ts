@@ -16,7 +16,7 @@ const maxSlot = 4096
 const maxVarintBytes = 5 // no length or size in the protocol needs more
 
 /** The bits of Hello.features that we speak. */
-export const Feature = { accounting: 1n, roles: 2n, keeping: 32n } as const
+export const Feature = { accounting: 1n, roles: 2n, keeping: 32n, leaf: 64n } as const
 
 const streamKinds = new Set<Kind['case']>([undefined, 'hello', 'progress', 'goodbye', 'ack'])
 const sourceKinds = new Set<Kind['case']>([
